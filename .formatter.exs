@@ -1,0 +1,1 @@
+[inputs: ["{mix,.formatter}.exs", "{bench,examples,lib,scripts,test}/**/*.{ex,exs}"]]
