@@ -1,0 +1,12 @@
+//! What a client knows of its cluster: brokers, topics and leaders.
+
+mod address;
+mod metadata;
+mod offsets;
+
+pub use address::Address;
+pub use metadata::{Hint, Interest, Leader, Metadata, PartitionInfo, TopicInfo};
+pub use offsets::{OffsetQuery, list_offsets_request, listed_offsets};
+
+/// A broker's id.
+pub type NodeId = i32;

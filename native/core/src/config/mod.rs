@@ -1,0 +1,5 @@
+//! Settings, read from Java's configuration keys.
+
+mod settings;
+
+pub use settings::*;

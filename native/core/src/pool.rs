@@ -1,0 +1,188 @@
+//! Buffers that are counted while they live and reused afterwards.
+
+use std::collections::VecDeque;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+
+/// The allocator serves smaller buffers without going to the kernel, so they are not kept.
+const SMALLEST_KEPT: usize = 32 * 1024;
+
+/// The source of one client's large buffers.
+///
+/// A buffer counts in full until its last slice is dropped, since any slice keeps it all alive.
+/// Reuse spares the kernel from zeroing fresh pages for each response, and spares a scheduler that
+/// drops the last slice from unmapping them.
+#[derive(Clone, Debug, Default)]
+pub struct Pool(Arc<Shared>);
+
+#[derive(Debug, Default)]
+struct Shared {
+    used: AtomicUsize,
+    spare_limit: usize,
+    spare: Mutex<Spare>,
+}
+
+#[derive(Debug, Default)]
+struct Spare {
+    buffers: VecDeque<Vec<u8>>,
+    bytes: usize,
+}
+
+impl Pool {
+    /// A pool that keeps about this many bytes for reuse. The default pool keeps none.
+    pub fn keeping(spare_limit: usize) -> Self {
+        Self(Arc::new(Shared { spare_limit, ..Shared::default() }))
+    }
+
+    /// The bytes in live buffers and charges.
+    pub fn used(&self) -> usize {
+        self.0.used.load(Relaxed)
+    }
+
+    /// An empty buffer with at least this capacity.
+    pub fn buffer(&self, capacity: usize) -> Buffer {
+        let bytes = if self.keeps(capacity) {
+            // Headroom lets the buffer serve the next response, which is rarely the same size.
+            self.reuse(capacity).unwrap_or_else(|| Vec::with_capacity(capacity + capacity / 16))
+        } else {
+            Vec::with_capacity(capacity)
+        };
+        Buffer { charge: self.charge(bytes.capacity()), bytes }
+    }
+
+    /// A copy that no longer keeps the original's buffer alive.
+    pub fn copy(&self, slice: &[u8]) -> Bytes {
+        Buffer { bytes: slice.to_vec(), charge: self.charge(slice.len()) }.freeze()
+    }
+
+    /// Counts memory that is held elsewhere, for as long as the charge lives.
+    pub fn charge(&self, bytes: usize) -> Charge {
+        self.0.used.fetch_add(bytes, Relaxed);
+        Charge { pool: self.clone(), bytes }
+    }
+
+    /// Frees the spare buffers. For a client that has gone idle.
+    pub fn release_spare(&self) {
+        let spare = std::mem::take(&mut *self.0.spare.lock());
+        drop(spare);
+    }
+
+    fn keeps(&self, capacity: usize) -> bool {
+        capacity >= SMALLEST_KEPT && self.0.spare_limit > 0
+    }
+
+    fn reuse(&self, capacity: usize) -> Option<Vec<u8>> {
+        let mut spare = self.0.spare.lock();
+        // The newest is the likeliest to be in the CPU's cache.
+        let fits = |bytes: &Vec<u8>| (capacity..=capacity * 2).contains(&bytes.capacity());
+        let found = spare.buffers.iter().rposition(fits).and_then(|index| spare.remove(index));
+        let mut surplus = Vec::new();
+        while spare.bytes > self.0.spare_limit {
+            surplus.push(spare.remove(0));
+        }
+        // Unmapping is slow, and a scheduler may be waiting for the lock.
+        drop(spare);
+        found
+    }
+}
+
+impl Spare {
+    fn remove(&mut self, index: usize) -> Option<Vec<u8>> {
+        self.buffers.remove(index).inspect(|bytes| self.bytes -= bytes.capacity())
+    }
+}
+
+/// Bytes counted against a [`Pool`] until this is dropped.
+#[derive(Debug)]
+pub struct Charge {
+    pool: Pool,
+    bytes: usize,
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.pool.0.used.fetch_sub(self.bytes, Relaxed);
+    }
+}
+
+/// A growable buffer from a [`Pool`].
+#[derive(Debug)]
+pub struct Buffer {
+    bytes: Vec<u8>,
+    charge: Charge,
+}
+
+impl Buffer {
+    /// Shares the contents without copying them.
+    pub fn freeze(mut self) -> Bytes {
+        if self.charge.bytes != self.bytes.capacity() {
+            self.charge = self.charge.pool.charge(self.bytes.capacity());
+        }
+        Bytes::from_owner(self)
+    }
+}
+
+impl Deref for Buffer {
+    type Target = Vec<u8>;
+
+    fn deref(&self) -> &Vec<u8> {
+        &self.bytes
+    }
+}
+
+impl DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut Vec<u8> {
+        &mut self.bytes
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        let pool = &self.charge.pool;
+        if pool.keeps(self.bytes.capacity()) {
+            self.bytes.clear();
+            let mut spare = pool.0.spare.lock();
+            spare.bytes += self.bytes.capacity();
+            spare.buffers.push_back(std::mem::take(&mut self.bytes));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_buffer_counts_in_full_until_its_last_slice_is_gone() {
+        let pool = Pool::default();
+        let mut buffer = pool.buffer(1000);
+        buffer.resize(1000, 7);
+        let slice = buffer.freeze().slice(..10);
+        assert_eq!(pool.used(), 1000);
+
+        let copy = pool.copy(&slice);
+        drop(slice);
+        assert_eq!((pool.used(), &copy[..]), (10, &[7; 10][..]));
+    }
+
+    #[test]
+    fn a_dropped_buffer_is_reused_empty() {
+        let pool = Pool::keeping(1 << 20);
+        let mut first = pool.buffer(100_000);
+        first.push(1);
+        let capacity = first.capacity();
+        drop(first);
+        let second = pool.buffer(90_000);
+        assert_eq!((second.capacity(), second.len()), (capacity, 0));
+    }
+}

@@ -1,0 +1,15 @@
+//! The Kafka protocol below any one API: frames, headers, versions and error codes.
+
+mod api;
+mod codes;
+mod frames;
+mod message;
+mod pipeline;
+mod versions;
+
+pub use api::Api;
+pub use codes::{Recovery, check, wording};
+pub use frames::{Frames, MAX_FRAME_BYTES};
+pub use message::{Request, decode, decode_response, encode, millis, text};
+pub use pipeline::Pipeline;
+pub use versions::{Greeting, Versions};
