@@ -70,7 +70,12 @@ defmodule KafkaClient.MixProject do
     ]
   end
 
-  def application, do: [extra_applications: [:logger | applications_without_hex()]]
+  def application do
+    [
+      mod: {KafkaClient.Application, []},
+      extra_applications: [:logger | applications_without_hex()]
+    ]
+  end
 
   defp elixirc_paths(:test), do: ["lib", "test/support"]
   defp elixirc_paths(_env), do: ["lib"]

@@ -1,1 +1,9 @@
-//! Empty.
+//! Translates between Erlang terms and the engine.
+//!
+//! A NIF decodes its arguments, makes one call and encodes the result. None waits on the network.
+
+mod client;
+mod mailbox;
+mod terms;
+
+rustler::init!("Elixir.KafkaClient.Native");

@@ -1,0 +1,14 @@
+defmodule KafkaClient.Application do
+  @moduledoc false
+
+  use Application
+
+  @impl true
+  def start(_type, _args) do
+    _ = Code.ensure_loaded(:telemetry)
+
+    # Maps each consumer and stage to its poller, so that control calls never wait for a handler.
+    children = [{Registry, keys: :unique, name: KafkaClient.Registry}]
+    Supervisor.start_link(children, strategy: :one_for_one)
+  end
+end

@@ -1,0 +1,153 @@
+//! A connection to one broker that is made when needed, and made again after a failure.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use kafka_core::cluster::{Address, NodeId};
+use kafka_core::wire::Api;
+use kafka_core::{Error, Level, Pool, Reason, Report, Result, Value};
+use tokio::sync::Mutex;
+
+use super::Shared;
+use crate::connection::{Connection, Endpoint};
+use crate::sleep_until;
+
+/// Clones share one socket, which closes with the last of them.
+#[derive(Clone)]
+pub struct Link(Arc<Inner>);
+
+struct Inner {
+    cluster: Arc<Shared>,
+    node: Option<NodeId>,
+    pool: Pool,
+    state: Mutex<State>,
+    /// Calls made since the last one that was answered.
+    unanswered: AtomicUsize,
+}
+
+#[derive(Default)]
+struct State {
+    /// The last known address, which serves while metadata leaves the broker out.
+    address: Option<Address>,
+    connection: Option<Connection>,
+    failures: u32,
+    failed_at: Option<Instant>,
+}
+
+impl Link {
+    pub(super) fn to_node(cluster: Arc<Shared>, node: NodeId, pool: Pool) -> Self {
+        let address = cluster.metadata().brokers.get(&node).cloned();
+        Self::new(cluster, Some(node), address, pool)
+    }
+
+    pub(super) fn to_seed(cluster: Arc<Shared>, address: Address) -> Self {
+        Self::new(cluster, None, Some(address), Pool::default())
+    }
+
+    fn new(
+        cluster: Arc<Shared>,
+        node: Option<NodeId>,
+        address: Option<Address>,
+        pool: Pool,
+    ) -> Self {
+        let state = Mutex::new(State { address, ..State::default() });
+        Self(Arc::new(Inner { cluster, node, pool, state, unanswered: AtomicUsize::new(0) }))
+    }
+
+    /// One try at a request, built for the version that the broker speaks.
+    pub async fn call<A: Api>(&self, build: impl FnOnce(i16) -> A) -> Result<(A::Response, i16)> {
+        self.call_parked(Duration::ZERO, build).await
+    }
+
+    /// As [`Link::call`], for a request that the broker may hold for this long on purpose.
+    pub async fn call_parked<A: Api>(
+        &self,
+        parked: Duration,
+        build: impl FnOnce(i16) -> A,
+    ) -> Result<(A::Response, i16)> {
+        self.0.unanswered.fetch_add(1, Relaxed);
+        let connection = self.connect().await?;
+        let version = connection.version::<A>()?;
+        let response = connection.send(version, &build(version), parked).await?;
+        self.0.unanswered.store(0, Relaxed);
+        Ok((response, version))
+    }
+
+    /// The open connection, or one try at a new one after the back-off.
+    pub async fn connect(&self) -> Result<Connection> {
+        let Inner { cluster, node, .. } = &*self.0;
+        let mut state = self.0.state.lock().await;
+        let advertised = node.and_then(|node| cluster.metadata().brokers.get(&node).cloned());
+        if advertised.is_some() && advertised != state.address {
+            *state = State { address: advertised, ..State::default() };
+        }
+        if let Some(connection) = state.connection.as_ref().filter(|it| it.is_open()) {
+            return Ok(connection.clone());
+        }
+        let Some(address) = state.address.clone() else {
+            cluster.refresh();
+            return Err(Error::new(
+                Reason::Unreachable,
+                "the broker is not in the cluster's metadata",
+            ));
+        };
+
+        if let Some(failed_at) = state.failed_at {
+            sleep_until(Some(failed_at + cluster.config.reconnect_backoff.delay(state.failures)))
+                .await;
+        }
+        let limit = cluster.config.connect_timeout.delay(state.failures + 1);
+        let opened = self.open(address, limit).await;
+        state.connection = opened.as_ref().ok().cloned();
+        state.failures = if opened.is_ok() { 0 } else { (state.failures + 1).min(u16::MAX.into()) };
+        state.failed_at = opened.is_err().then(Instant::now);
+        opened
+    }
+
+    /// Orders links for a question that any broker can answer. Lower is better.
+    pub(super) fn reluctance(&self) -> (usize, bool) {
+        let state = self.0.state.try_lock();
+        let open = state.is_ok_and(|it| it.connection.as_ref().is_some_and(Connection::is_open));
+        (self.0.unanswered.load(Relaxed), !open)
+    }
+
+    async fn open(&self, address: Address, limit: Duration) -> Result<Connection> {
+        let Inner { cluster, node, pool, .. } = &*self.0;
+        let broker = format!("the Kafka broker at {address}");
+        let event = |name| Report::new(name).with("address", address.to_string());
+        let (connected, disconnected) = (event("connected"), event("disconnected"));
+
+        let cluster_id = cluster.metadata().cluster_id.clone();
+        let expected = cluster_id.zip(*node).filter(|_| cluster.config.check_cluster);
+        let endpoint =
+            Endpoint { address, expected, config: cluster.config.clone(), pool: pool.clone() };
+        let on_close = {
+            let cluster = cluster.clone();
+            move |error| {
+                cluster.reporter.report(disconnected.with("error", Value::Error(error)));
+                cluster.refresh();
+            }
+        };
+
+        let opened = Connection::open(endpoint, limit, on_close).await;
+        let opened =
+            opened.map_err(|error| error.about(format_args!("cannot connect to {broker}")));
+        match &opened {
+            Ok(_) if cluster.reporter.resolve(&broker) => {
+                cluster
+                    .reporter
+                    .report(connected.log(Level::Info, format!("connected to {broker}")));
+            }
+            Ok(_) => cluster.reporter.report(connected),
+            Err(error) => {
+                let level = if error.is_refusal() { Level::Error } else { Level::Warning };
+                cluster
+                    .reporter
+                    .once(broker, Report::trouble(level, error.clone(), "still trying"));
+                cluster.refresh();
+            }
+        }
+        opened
+    }
+}
