@@ -8,6 +8,7 @@
 pub mod cluster;
 pub mod config;
 pub mod consumer;
+pub mod records;
 pub mod wire;
 
 mod backoff;

@@ -1,0 +1,235 @@
+//! Checks a batch's records and notes where their fields lie, in one pass.
+
+use bytes::Bytes;
+
+use super::batch::Batch;
+use super::cursor::Cursor;
+use super::fault::Fault;
+use super::{MAX_BATCH_BYTES, MAX_BATCH_RECORDS, legacy};
+use crate::{Offset, Pool};
+
+/// What a header weighs beyond its bytes. Its tuple and two binaries take about as long to build
+/// as this many bytes of small records.
+pub(super) const HEADER_WEIGHT: usize = 128;
+
+/// A length, attributes, two deltas, two nulls and a header count.
+const SMALLEST_RECORD: usize = 7;
+
+/// The [`Entry::buffer`] of records that came uncompressed.
+pub(super) const FRAME: u32 = 0;
+
+/// One record that has been checked.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Entry {
+    pub offset: Offset,
+    pub timestamp: i64,
+    pub key: Field,
+    pub value: Field,
+    /// The encoded record's place in its buffer.
+    pub start: u32,
+    pub end: u32,
+    pub headers: u32,
+    pub buffer: u32,
+}
+
+impl Entry {
+    /// The same record, this many bytes nearer the start of its buffer.
+    pub fn shifted_down(mut self, bytes: u32) -> Self {
+        for place in [&mut self.start, &mut self.key.end, &mut self.value.end, &mut self.end] {
+            *place -= bytes;
+        }
+        self
+    }
+
+    #[inline]
+    pub fn size(&self) -> Size {
+        Size { bytes: (self.end - self.start) as usize, headers: self.headers as usize }
+    }
+
+    /// Whether `next` starts where this record ends.
+    #[inline]
+    pub fn adjoins(&self, next: &Self) -> bool {
+        self.end == next.start && self.buffer == next.buffer
+    }
+}
+
+/// Where a key or a value lies in its buffer.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Field {
+    pub end: u32,
+    /// Negative for null.
+    pub len: i32,
+}
+
+impl Field {
+    #[inline(always)]
+    pub fn new(bytes: Option<&[u8]>, end: usize) -> Self {
+        Self { end: end as u32, len: bytes.map_or(-1, |bytes| bytes.len() as i32) }
+    }
+
+    #[inline(always)]
+    pub fn of(self, buffer: &[u8]) -> Option<&[u8]> {
+        let (end, len) = (self.end as usize, usize::try_from(self.len).ok()?);
+        Some(&buffer[end - len..end])
+    }
+}
+
+/// How much some records hold.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Size {
+    pub bytes: usize,
+    pub headers: usize,
+}
+
+impl Size {
+    pub fn of(entries: &[Entry]) -> Self {
+        entries.iter().fold(Self::default(), |size, entry| size.plus(entry.size()))
+    }
+
+    #[inline]
+    pub fn weight(self) -> usize {
+        self.bytes + self.headers * HEADER_WEIGHT
+    }
+
+    #[inline]
+    pub fn plus(self, other: Self) -> Self {
+        Self { bytes: self.bytes + other.bytes, headers: self.headers + other.headers }
+    }
+
+    pub fn minus(self, other: Self) -> Self {
+        Self { bytes: self.bytes - other.bytes, headers: self.headers - other.headers }
+    }
+}
+
+/// Encoded records, and where they lie.
+#[derive(Clone, Copy)]
+pub(super) struct Source<'a> {
+    pub bytes: &'a [u8],
+    pub buffer: u32,
+    /// The place in the buffer at which `bytes` end.
+    pub end: usize,
+}
+
+/// The records of consecutive batches, with the buffers that hold them.
+#[derive(Debug)]
+pub(super) struct Index {
+    pub entries: Vec<Entry>,
+    /// The frame, then each decompressed batch.
+    pub buffers: Vec<Bytes>,
+    pub size: Size,
+}
+
+impl Index {
+    pub fn new(frame: Bytes) -> Self {
+        Self { entries: Vec::new(), buffers: vec![frame], size: Size::default() }
+    }
+
+    /// Adds the records from offset `from` on of a batch that ends at `end` in the frame. A bad
+    /// batch adds nothing.
+    #[inline]
+    pub fn add(
+        &mut self,
+        batch: &Batch,
+        end: usize,
+        from: Offset,
+        check_crcs: bool,
+        pool: &Pool,
+    ) -> Result<(), Fault> {
+        if batch.body.len() > MAX_BATCH_BYTES {
+            return Err(Fault::TooManyBytes);
+        }
+        let inflated = match batch.codec()? {
+            None => None,
+            Some(codec) if batch.magic == 2 => Some(codec.decompress(batch.body, pool)?),
+            Some(codec) => Some(codec.decompress(legacy::wrapped(batch)?, pool)?),
+        };
+        let source = match &inflated {
+            Some(bytes) => Source { bytes, buffer: self.buffers.len() as u32, end: bytes.len() },
+            None => Source { bytes: batch.body, buffer: FRAME, end },
+        };
+
+        let before = self.entries.len();
+        let parsed = match batch.magic {
+            2 => parse(batch, source, &mut self.entries),
+            _ => legacy::parse(batch, source, check_crcs, &mut self.entries),
+        };
+        let mut size = parsed.inspect_err(|_| self.entries.truncate(before))?;
+
+        // The broker returns whole batches, so the first may begin before our offset.
+        if self.entries.get(before).is_some_and(|first| first.offset < from) {
+            let early = self.entries[before..].partition_point(|entry| entry.offset < from);
+            self.entries.drain(before..before + early);
+            size = Size::of(&self.entries[before..]);
+        }
+        self.size = self.size.plus(size);
+        if let Some(bytes) = inflated.filter(|_| self.entries.len() > before) {
+            self.buffers.push(bytes);
+        }
+        Ok(())
+    }
+}
+
+/// Parses the records of a batch in format version 2.
+#[inline]
+fn parse(batch: &Batch, source: Source, entries: &mut Vec<Entry>) -> Result<Size, Fault> {
+    let count = usize::try_from(batch.count).map_err(|_| Fault::Count)?;
+    if count > source.bytes.len() / SMALLEST_RECORD {
+        return Err(Fault::Count);
+    }
+    if count > MAX_BATCH_RECORDS {
+        return Err(Fault::TooManyRecords);
+    }
+    entries.reserve(count);
+
+    let append_time = batch.append_time();
+    let mut cursor = Cursor(source.bytes);
+    let mut previous = batch.base_offset - 1;
+    let mut headers = 0;
+    for _ in 0..count {
+        let Some(mut entry) = parse_record(&mut cursor, source) else {
+            return Err(Fault::Record);
+        };
+        entry.offset = batch.base_offset.wrapping_add(entry.offset);
+        entry.timestamp = append_time.unwrap_or(batch.base_timestamp.wrapping_add(entry.timestamp));
+        if entry.offset <= previous {
+            return Err(Fault::Offsets);
+        }
+        previous = entry.offset;
+        headers += entry.headers as usize;
+        entries.push(entry);
+    }
+    if previous > batch.last_offset {
+        return Err(Fault::Offsets);
+    }
+    if !cursor.0.is_empty() {
+        return Err(Fault::Count);
+    }
+    Ok(Size { bytes: source.bytes.len(), headers })
+}
+
+/// The next record, with its offset and timestamp still relative to the batch's.
+#[inline(always)]
+fn parse_record(cursor: &mut Cursor, source: Source) -> Option<Entry> {
+    let start = source.end - cursor.0.len();
+    let len = cursor.count()?;
+    let mut record = Cursor(cursor.take(len)?);
+    let end = source.end - cursor.0.len();
+
+    let [_attributes] = record.array()?;
+    let timestamp = record.varint()?;
+    let offset = record.varint()?;
+    let key = Field::new(record.nullable()?, end - record.0.len());
+    let value = Field::new(record.nullable()?, end - record.0.len());
+    let mut headers = 0;
+    if record.0 != [0] {
+        headers = record.count()?;
+        for _ in 0..headers {
+            record.header()?;
+        }
+        if !record.0.is_empty() {
+            return None;
+        }
+    }
+    let (start, end, headers) = (start as u32, end as u32, headers as u32);
+    Some(Entry { offset, timestamp, key, value, start, end, headers, buffer: source.buffer })
+}
