@@ -7,6 +7,9 @@ defmodule KafkaClient.Native do
 
   @type client :: reference
 
+  # Settings
+  def config_new(_role, _pairs), do: :erlang.nif_error(:not_loaded)
+
   defp load do
     :kafka_client |> :code.priv_dir() |> :filename.join(~c"kafka_nif") |> :erlang.load_nif(0)
   end

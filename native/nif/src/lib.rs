@@ -3,6 +3,7 @@
 //! A NIF decodes its arguments, makes one call and encodes the result. None waits on the network.
 
 mod client;
+mod config;
 mod mailbox;
 mod terms;
 
