@@ -31,6 +31,10 @@ impl Retry {
         self.not_before = Some(now + backoff.delay(self.failures));
     }
 
+    pub fn failures(&self) -> u32 {
+        self.failures
+    }
+
     pub fn reset(&mut self) {
         *self = Self::default();
     }

@@ -6,6 +6,7 @@
 
 pub mod cluster;
 pub mod connection;
+pub mod consumer;
 
 mod inbox;
 mod reporter;

@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 use kafka_core::{Error, Reason, Result};
 use once_cell::sync::Lazy;
 use tokio::runtime::{Builder, Runtime};
-use tokio::task::{AbortHandle, JoinSet};
+use tokio::task::{AbortHandle, JoinError, JoinSet};
 
 /// With two, one large decompression cannot hold up heartbeats. Past eight, the workers would only
 /// take cores from the schedulers, which do the larger part of the work on each record.
@@ -80,14 +80,21 @@ impl<T: Send + 'static> Tasks<T> {
     /// The next result. With no tasks it waits for ever, which suits `select!`.
     pub async fn next(&mut self) -> T {
         while let Some(joined) = self.0.join_next().await {
-            match joined.map_err(|error| error.try_into_panic()) {
-                Ok(result) => return result,
-                Err(Ok(payload)) => resume_unwind(payload),
-                Err(Err(_aborted)) => {}
+            if let Some(result) = unless_aborted(joined) {
+                return result;
             }
         }
         pending().await
     }
+
+    /// A result that is there already.
+    pub fn try_next(&mut self) -> Option<T> {
+        self.0.try_join_next().and_then(unless_aborted)
+    }
+}
+
+fn unless_aborted<T>(joined: Result<T, JoinError>) -> Option<T> {
+    joined.map_err(|error| error.try_into_panic().map(resume_unwind)).ok()
 }
 
 /// Waits for a state machine's deadline, or for ever if it has none.

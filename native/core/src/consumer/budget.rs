@@ -1,0 +1,170 @@
+//! Shares a consumer's memory among its partitions.
+//!
+//! Reading ahead may fill only part of the budget; the rest is for partitions whose reader is
+//! waiting. If those still find no room, the others give theirs up.
+
+use std::time::{Duration, Instant};
+
+use super::partition::Partition;
+use crate::Pool;
+
+/// How long a waiting reader goes without room before others are evicted. While readers keep up,
+/// they make room much sooner than this, and nothing is fetched twice.
+const PATIENCE: Duration = Duration::from_millis(50);
+
+/// With less per partition, a typical batch would fit only in first place in a response.
+const SMALLEST_SHARE: usize = 128 * 1024;
+
+/// Enough to keep a reader busy while the next cut is made, and little enough to stay in cache.
+const MOST_AHEAD: usize = 512 * 1024;
+
+#[derive(Debug)]
+pub struct Budget {
+    limit: usize,
+    pool: Pool,
+    starving_since: Option<Instant>,
+    /// The last round's share, and whether it refused anything.
+    share: usize,
+    tight: bool,
+}
+
+/// What one round of planning may spend.
+#[derive(Debug)]
+pub struct Allowance {
+    limit: usize,
+    used: usize,
+    /// What in-flight fetches may bring.
+    reserved: usize,
+    /// One step may go over the limit, because no other would ever make room.
+    overdraft: bool,
+    /// Something was refused.
+    tight: bool,
+    /// Whether a waiting reader was refused, and whether one was served.
+    starving: bool,
+    served: bool,
+}
+
+impl Budget {
+    pub fn new(limit: usize, pool: Pool) -> Self {
+        Self { limit, pool, starving_since: None, share: SMALLEST_SHARE, tight: false }
+    }
+
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
+    pub fn pool(&self) -> &Pool {
+        &self.pool
+    }
+
+    /// The bytes that one partition can afford to get from one fetch.
+    pub fn share(&self) -> usize {
+        self.share
+    }
+
+    /// How many bytes of chunks each partition keeps ready.
+    pub fn ahead(&self) -> usize {
+        (self.share / 2).min(MOST_AHEAD)
+    }
+
+    /// Whether anything waits for memory to be freed.
+    pub fn is_tight(&self) -> bool {
+        self.tight
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.starving_since.map(|since| since + PATIENCE)
+    }
+
+    /// Opens a round. `expecting` says whether a fetch is about to bring records.
+    pub fn open(
+        &mut self,
+        partitions: &mut [&mut Partition],
+        reserved: usize,
+        expecting: bool,
+        now: Instant,
+    ) -> Allowance {
+        let overdue = self.deadline().is_some_and(|deadline| deadline <= now);
+        if overdue {
+            self.starving_since = None;
+            self.reclaim(partitions);
+        }
+        let moving = |it: &&mut Partition| it.status.bytes > 0 || it.cutting.is_some();
+        let active =
+            partitions.iter().filter(|it| it.backlog() != Some(0) || it.buffered() > 0).count();
+        // A partition holds up to three fetches: one queued, one being cut and one on its way.
+        let share = (self.limit / 4 / active.max(1)).max(SMALLEST_SHARE);
+        // Rounded, so that it rarely changes and a session rarely has to be told.
+        self.share = 1 << share.ilog2();
+        Allowance {
+            limit: self.limit,
+            used: self.pool.used().saturating_sub(self.exempt(partitions)),
+            reserved,
+            overdraft: overdue || !(expecting || partitions.iter().any(moving)),
+            tight: false,
+            starving: false,
+            served: false,
+        }
+    }
+
+    pub fn close(&mut self, allowance: &Allowance, now: Instant) {
+        self.tight = allowance.tight;
+        // Any room that was found shows that readers are making it.
+        let since = self.starving_since.filter(|_| !allowance.served).unwrap_or(now);
+        self.starving_since = allowance.starving.then_some(since);
+    }
+
+    /// The size of one batch that is too large for the budget to hold, and so does not count.
+    fn exempt(&self, partitions: &[&mut Partition]) -> usize {
+        let largest = partitions.iter().map(|it| it.buffered()).max().unwrap_or(0);
+        if largest > self.limit / 2 { largest } else { 0 }
+    }
+
+    /// Frees half the budget: first by copying, which loses nothing, then by evicting.
+    fn reclaim(&self, partitions: &mut [&mut Partition]) {
+        partitions.sort_by_cached_key(|it| std::cmp::Reverse(it.buffered()));
+        partitions.iter_mut().for_each(|it| it.detach(&self.pool));
+        let exempt = self.exempt(partitions);
+        for partition in partitions.iter_mut().skip(usize::from(exempt > 0)) {
+            if self.pool.used().saturating_sub(exempt) <= self.limit / 2 {
+                break;
+            }
+            if partition.buffered() > 0 && !partition.is_hungry() {
+                partition.evict();
+            }
+        }
+    }
+}
+
+impl Allowance {
+    /// Whether a partition may decompress more. This frees the way for a fetch, so it goes first.
+    pub fn allows_cut(&mut self, hungry: bool) -> bool {
+        let ceiling = if hungry { self.limit } else { self.limit / 4 * 3 };
+        self.grant(self.used < ceiling, hungry)
+    }
+
+    /// Whether a partition that nobody waits for may fetch.
+    pub fn allows_reading_ahead(&mut self) -> bool {
+        self.grant(self.used + self.reserved < self.limit / 2, false)
+    }
+
+    /// Reserves room for a response of up to `bytes`, and returns how much there is.
+    pub fn reserve(&mut self, bytes: usize, hungry: bool) -> Option<usize> {
+        let room = (self.limit / 4 * 3).saturating_sub(self.used + self.reserved);
+        let enough = room > 0 && room >= bytes.min(self.limit / 16);
+        let bytes = bytes.min(room).max(1);
+        self.grant(enough, hungry).then(|| {
+            self.reserved += bytes;
+            bytes
+        })
+    }
+
+    fn grant(&mut self, fits: bool, hungry: bool) -> bool {
+        let granted = fits || (hungry && std::mem::take(&mut self.overdraft));
+        self.overdraft &= !(granted && hungry);
+        self.served |= granted && hungry;
+        self.tight |= !granted;
+        self.starving |= !granted && hungry;
+        granted
+    }
+}

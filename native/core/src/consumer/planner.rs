@@ -1,0 +1,262 @@
+//! Decides which partitions to look up, check, cut and fetch next.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use super::budget::Allowance;
+use super::jobs::Rest;
+use super::partition::{Cursor, Partition};
+use super::session::Wanted;
+use super::{Cut, EpochCheck, Fetch, Fetcher, Lane, Lookup, Output};
+use crate::TopicPartition;
+use crate::cluster::{NodeId, OffsetQuery};
+
+/// With two, a broker fills one response while we read the other.
+const QUICK_LANES: u8 = 2;
+
+/// Responses of this size are still in the CPU's cache when their records are turned into terms.
+const RESPONSE_BYTES: usize = 4 << 20;
+
+/// A guess, used only to judge how many partitions it takes to fill a response.
+const TYPICAL_RECORD_BYTES: usize = 1024;
+
+/// Each cut allocates before the budget can see it, so only so many run at once.
+const MOST_CUTS: usize = 8;
+
+/// How often the end is looked up of a partition that is too full to fetch, to keep its lag true.
+const END_REFRESH: Duration = Duration::from_secs(5);
+
+/// A fetch that has been sent.
+#[derive(Debug)]
+pub struct Flight {
+    pub sent_at: Instant,
+    reserved: usize,
+    /// It is on a quick lane and has partitions that belong on the parked one.
+    has_guests: bool,
+}
+
+impl Fetcher {
+    /// Looks at each queue that can matter to the plan.
+    pub(super) fn look(&mut self) {
+        for (name, partition) in &mut self.partitions {
+            let waits = partition.request.is_none() || !partition.fetched.is_empty();
+            if waits || partition.stale || partition.status.bytes > 0 {
+                let below = if waits || self.budget.is_tight() { self.budget.ahead() } else { 0 };
+                self.outputs.extend(partition.look(below).then(|| Output::Ring(name.clone())));
+            }
+        }
+    }
+
+    /// Returns when the next back-off ends.
+    pub(super) fn plan_jobs(&mut self, now: Instant) -> Option<Instant> {
+        let reserved = self.flights.values().map(|flight| flight.reserved).sum();
+        let expecting = self.flights.keys().any(|&(_, lane)| lane != Lane::Parked);
+        let mut partitions: Vec<_> = self.partitions.values_mut().collect();
+        let mut allowance = self.budget.open(&mut partitions, reserved, expecting, now);
+        self.plan_cuts(&mut allowance);
+        self.plan_questions(now);
+        self.plan_fetches(&mut allowance, now);
+        self.budget.close(&allowance, now);
+        self.partitions.values().filter_map(|partition| partition.retry.waits_until(now)).min()
+    }
+
+    fn plan_cuts(&mut self, allowance: &mut Allowance) {
+        let ahead = self.budget.ahead();
+        let running = self.partitions.values().filter(|it| it.cutting.is_some()).count();
+        let mut due: Vec<_> = (self.partitions.iter_mut())
+            .filter(|(_, it)| {
+                !it.fetched.is_empty() && it.cutting.is_none() && it.status.bytes < ahead
+            })
+            .collect();
+        due.sort_by_key(|(_, partition)| (partition.status.bytes, partition.served));
+        let allowed = due.into_iter().filter(|(_, it)| allowance.allows_cut(it.is_hungry()));
+        for (name, partition) in allowed.take(MOST_CUTS.saturating_sub(running)) {
+            let Some((reader, fetched_at)) = partition.fetched.pop_front() else { continue };
+            let id = self.ids.next();
+            partition.cutting = Some((id, reader.bytes()));
+            self.outputs.push_back(Output::Cut(Cut {
+                id,
+                partition: name.clone(),
+                reader,
+                fetched_at,
+                pool: self.budget.pool().clone(),
+                quota: 2 * ahead,
+                chunks: Vec::new(),
+                outcome: Ok(Rest::Some),
+            }));
+        }
+    }
+
+    /// Plans what only a leader can answer, in one request of each kind per leader.
+    fn plan_questions(&mut self, now: Instant) {
+        let (mut lookups, mut checks) = (BTreeMap::new(), BTreeMap::new());
+        let (read_committed, timeout) =
+            (self.config.read_committed, self.config.client.request_timeout);
+        for (name, partition) in self.partitions.iter_mut().filter(|(_, it)| it.may_ask(now)) {
+            let Some(leader) = partition.leader else { continue };
+            let node = leader.node;
+            let outdated = partition.asked.is_some_and(|asked| asked + END_REFRESH <= now);
+            let query = match partition.cursor {
+                Cursor::Lookup { query, .. } => query,
+                Cursor::At(_) if outdated && partition.buffered() > 0 => OffsetQuery::Latest,
+                Cursor::At(_) => continue,
+                Cursor::Unchecked(position) if position.epoch.and(leader.epoch).is_none() => {
+                    partition.cursor = Cursor::At(position);
+                    continue;
+                }
+                Cursor::Unchecked(position) => {
+                    let new = || EpochCheck { node, id: self.ids.next(), positions: Vec::new() };
+                    let check = checks.entry(node).or_insert_with(new);
+                    check.positions.push((name.clone(), leader.epoch, position));
+                    partition.ask(check.id, now);
+                    continue;
+                }
+            };
+            let lookup = lookups.entry(node).or_insert_with(|| Lookup {
+                node,
+                id: self.ids.next(),
+                queries: Vec::new(),
+                read_committed,
+                timeout,
+            });
+            lookup.queries.push((name.clone(), leader.epoch, query));
+            partition.ask(lookup.id, now);
+        }
+        self.outputs.extend(lookups.into_values().map(Output::Lookup));
+        self.outputs.extend(checks.into_values().map(Output::EpochCheck));
+    }
+
+    /// The bytes that one partition may get from one fetch.
+    fn share(&self) -> usize {
+        self.budget.share().min(self.config.max_partition_fetch_bytes as usize).max(1)
+    }
+
+    fn plan_fetches(&mut self, allowance: &mut Allowance, now: Instant) {
+        let share = self.share();
+        let mut brokers = BTreeMap::<NodeId, Vec<Candidate>>::new();
+        for (name, partition) in &self.partitions {
+            let open = partition.may_ask(now) && partition.fetched.is_empty();
+            if open
+                && let (Some(node), Cursor::At(_)) = (partition.source(now), partition.cursor)
+                && (partition.is_hungry() || allowance.allows_reading_ahead())
+            {
+                brokers.entry(node).or_default().push(Candidate::new(name, partition, share));
+            }
+        }
+        // A broker fills a response in order, and the budget is spent in order, so the longest
+        // unserved must come first in both.
+        let mut brokers = Vec::from_iter(brokers);
+        brokers.iter_mut().for_each(|(_, all)| all.sort_by_key(|it| (!it.hungry, it.served)));
+        brokers.sort_by_key(|(_, all)| (!all[0].hungry, all[0].served));
+        for (node, candidates) in brokers {
+            self.plan_broker(node, candidates, allowance, now);
+        }
+    }
+
+    fn plan_broker(
+        &mut self,
+        node: NodeId,
+        all: Vec<Candidate>,
+        allowance: &mut Allowance,
+        now: Instant,
+    ) {
+        let (behind, mut guests): (Vec<_>, Vec<_>) =
+            all.into_iter().partition(|it| it.expected > 0);
+        if !self.flights.contains_key(&(node, Lane::Parked)) {
+            let caught_up = std::mem::take(&mut guests);
+            // Guests come back within `poll_duration`. Parking without them would strand them.
+            if !self.flights.iter().any(|(&(at, _), flight)| at == node && flight.has_guests) {
+                self.launch(node, Lane::Parked, caught_up, allowance, now);
+            }
+        }
+
+        let mut behind = behind.into_iter();
+        for lane in (0..QUICK_LANES).map(Lane::Quick) {
+            if !self.flights.contains_key(&(node, lane)) {
+                let (mut chosen, mut expected) = (Vec::new(), 0);
+                while let Some(candidate) =
+                    (expected < RESPONSE_BYTES).then(|| behind.next()).flatten()
+                {
+                    expected += candidate.expected;
+                    chosen.push(candidate);
+                }
+                // Until the parked fetch returns, partitions that caught up since are polled here.
+                chosen.append(&mut guests);
+                self.launch(node, lane, chosen, allowance, now);
+            }
+        }
+    }
+
+    fn launch(
+        &mut self,
+        node: NodeId,
+        lane: Lane,
+        candidates: Vec<Candidate>,
+        allowance: &mut Allowance,
+        now: Instant,
+    ) {
+        if candidates.is_empty() {
+            return;
+        }
+        let config = self.config.clone();
+        let share = self.share();
+        let most = match lane {
+            // Room is held for as long as the fetch is parked, so all parked fetches get an eighth.
+            Lane::Parked => self.budget.limit() / 8 / self.metadata.brokers.len().max(1),
+            Lane::Quick(_) => RESPONSE_BYTES.max(share),
+        };
+        let most = most.min(share * candidates.len()).min(config.fetch_max_bytes as usize);
+        let hungry = candidates.iter().any(|candidate| candidate.hungry);
+        let Some(max_bytes) = allowance.reserve(most, hungry) else { return };
+
+        let max_wait = match lane {
+            Lane::Parked => config.fetch_max_wait,
+            Lane::Quick(_) if candidates.iter().any(|it| it.unplaced) => Duration::ZERO,
+            Lane::Quick(_) => self.options.poll_duration.min(config.fetch_max_wait),
+        };
+        let has_guests = lane != Lane::Parked && candidates.iter().any(|it| it.expected == 0);
+        self.flights.insert((node, lane), Flight { sent_at: now, reserved: max_bytes, has_guests });
+
+        let id = self.ids.next();
+        let partitions = candidates.into_iter().filter_map(|Candidate { name, .. }| {
+            let partition = self.partitions.get_mut(&name)?;
+            partition.ask(id, now);
+            let wanted = Wanted {
+                topic_id: partition.topic_id,
+                offset: partition.position()?.offset,
+                leader_epoch: partition.leader?.epoch,
+                max_bytes: share as i32,
+            };
+            Some((name, wanted))
+        });
+        let partitions = partitions.collect();
+        let session =
+            (lane == Lane::Parked).then(|| self.sessions.remove(&node).unwrap_or_default());
+        let fetch = Fetch { node, lane, max_wait, id, max_bytes, partitions, session, config };
+        self.outputs.push_back(Output::Fetch(fetch));
+    }
+}
+
+/// A partition that could be fetched now.
+struct Candidate {
+    name: TopicPartition,
+    hungry: bool,
+    served: Option<Instant>,
+    /// We do not know where its log ends.
+    unplaced: bool,
+    /// About how many bytes it would bring. 0 if it is caught up.
+    expected: usize,
+}
+
+impl Candidate {
+    fn new(name: &TopicPartition, partition: &Partition, share: usize) -> Self {
+        let records = partition.backlog().unwrap_or(1);
+        Self {
+            name: name.clone(),
+            hungry: partition.is_hungry(),
+            served: partition.served,
+            unplaced: partition.end.is_none(),
+            expected: records.saturating_mul(TYPICAL_RECORD_BYTES).min(share),
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! The checks that the fetcher makes once a second.
+
+use std::time::{Duration, Instant};
+
+use super::{Fetcher, Output};
+use crate::{Level, Report};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+
+impl Fetcher {
+    pub(super) fn upkeep(&mut self, now: Instant) {
+        if now < self.next_upkeep {
+            return;
+        }
+        self.next_upkeep = now + INTERVAL;
+        // A frozen broker closes no socket. Its partitions move long before a request times out.
+        let patience = self.config.fetch_max_wait + INTERVAL;
+        let overdue = |asked: Option<Instant>| asked.is_some_and(|asked| asked + patience < now);
+        // A partition may also be waiting for a lane that such a broker holds.
+        if self.partitions.values().any(|it| it.request.is_some() && overdue(it.asked))
+            || self.flights.values().any(|flight| overdue(Some(flight.sent_at)))
+        {
+            self.outputs.push_back(Output::RefreshMetadata);
+        }
+        self.free_memory(now);
+        self.report_stuck_acks(now);
+    }
+
+    fn free_memory(&mut self, now: Instant) {
+        let pool = self.budget.pool();
+        let lingers = |time: Option<Instant>| time.is_none_or(|time| time + INTERVAL <= now);
+        let mut idle = true;
+        for partition in self.partitions.values_mut() {
+            if lingers(partition.served) {
+                partition.detach(pool);
+            } else {
+                idle = false;
+            }
+        }
+        if idle {
+            pool.release_spare();
+        }
+    }
+
+    fn report_stuck_acks(&mut self, now: Instant) {
+        for (name, partition) in &mut self.partitions {
+            let queue = partition.queue.lock();
+            let Some(age) = queue.ledger().oldest().map(|at| now - at) else { continue };
+            let Some(offset) = queue.ledger().committable().map(|it| it.offset) else { continue };
+            if age >= self.options.stuck_after && partition.stuck.replace(offset) != Some(offset) {
+                let line = format!(
+                    "{name} offset {offset} has gone unacked for {age:.0?}; \
+                     nothing past it can be committed"
+                );
+                let report =
+                    Report::new("stuck").at(name).with("offset", offset).measure("duration", age);
+                self.outputs.push_back(Output::Report(report.log(Level::Warning, line)));
+            }
+        }
+    }
+}
