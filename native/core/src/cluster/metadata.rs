@@ -42,6 +42,8 @@ pub struct Metadata {
     pub cluster_id: Option<String>,
     pub controller: Option<NodeId>,
     pub brokers: BTreeMap<NodeId, Address>,
+    /// Whether every topic was asked for, so that one that is not here does not exist.
+    pub covers_all: bool,
     topics: BTreeMap<Topic, Arc<TopicInfo>>,
 }
 
@@ -132,6 +134,7 @@ impl Metadata {
             .filter_map(|it| Some((it.node_id.0, Address::from_wire(&it.host, it.port)?)))
             .collect();
 
+        self.covers_all = interest.all;
         let mut known = std::mem::take(&mut self.topics);
         for answer in &response.topics {
             let Some(topic) = answer.name.as_ref().map(Topic::from) else { continue };

@@ -19,6 +19,8 @@ pub struct Anonymous {
     draining: BTreeSet<TopicPartition>,
     /// How many partitions each topic had when we first subscribed to it.
     first_seen: BTreeMap<Topic, usize>,
+    /// The pattern whose existing topics have been seen. Any other match was created since.
+    searched: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -39,8 +41,8 @@ pub struct Change {
 
 impl Anonymous {
     pub fn new(exclude_internal: bool) -> Self {
-        let (owned, draining, first_seen) = Default::default();
-        Self { exclude_internal, state: State::Connecting, owned, draining, first_seen }
+        let (owned, draining, first_seen, searched) = Default::default();
+        Self { exclude_internal, state: State::Connecting, owned, draining, first_seen, searched }
     }
 
     pub fn deadline(&self) -> Option<Instant> {
@@ -76,11 +78,15 @@ impl Anonymous {
 
         let topics = subscriptions.topics(metadata, self.exclude_internal);
         self.first_seen.retain(|topic, _| topics.contains(topic));
+        let searched = self.searched.as_deref() == subscriptions.pattern();
+        self.searched = subscriptions.pattern().filter(|_| metadata.covers_all).map(str::to_owned);
         let mut added = Vec::new();
         for topic in topics {
             let count = metadata.topic(&topic).map(|info| info.partitions.len());
             let Some(count) = count.or(metadata.topic_error(&topic).map(|_| 0)) else { continue };
-            let first_seen = *self.first_seen.entry(topic.clone()).or_insert(count);
+            let created = searched && subscriptions.matches(&topic);
+            let first_seen =
+                *self.first_seen.entry(topic.clone()).or_insert(if created { 0 } else { count });
             for index in 0..count {
                 let partition = topic.partition(index as i32);
                 let Some(start) = subscriptions.start(&partition) else { continue };

@@ -20,7 +20,7 @@ use crate::{Error, LeaderEpoch, Pool, Position, Topic, TopicPartition, by_topic,
 pub struct JobId(u64);
 
 impl JobId {
-    pub fn next(&mut self) -> Self {
+    pub(super) fn next(&mut self) -> Self {
         self.0 += 1;
         *self
     }

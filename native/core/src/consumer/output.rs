@@ -9,7 +9,7 @@ pub enum Output {
     Fetch(Fetch),
     Lookup(Lookup),
     EpochCheck(EpochCheck),
-    Cut(Cut),
+    Cut(Box<Cut>),
 
     /// Keep metadata for these topics.
     Interest(Interest),

@@ -74,7 +74,7 @@ impl Fetcher {
             let Some((reader, fetched_at)) = partition.fetched.pop_front() else { continue };
             let id = self.ids.next();
             partition.cutting = Some((id, reader.bytes()));
-            self.outputs.push_back(Output::Cut(Cut {
+            self.outputs.push_back(Output::Cut(Box::new(Cut {
                 id,
                 partition: name.clone(),
                 reader,
@@ -83,7 +83,7 @@ impl Fetcher {
                 quota: 2 * ahead,
                 chunks: Vec::new(),
                 outcome: Ok(Rest::Some),
-            }));
+            })));
         }
     }
 

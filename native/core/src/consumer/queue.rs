@@ -161,11 +161,6 @@ impl Queue {
         std::mem::take(&mut self.signal)
     }
 
-    /// Whether records that were taken may still be started on.
-    pub fn is_flowing(&self) -> bool {
-        !self.stopped
-    }
-
     fn has_due(&self) -> bool {
         let due = |(chunk, _): &(Chunk, _)| !self.overloaded || self.is_repeat(chunk);
         !self.paused && self.chunks.front().is_some_and(due)

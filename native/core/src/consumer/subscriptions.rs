@@ -54,16 +54,20 @@ impl Subscriptions {
         self.pattern.as_ref().map(Regex::as_str)
     }
 
+    /// Whether a pattern matches the topic.
+    pub fn matches(&self, topic: &Topic) -> bool {
+        self.pattern.as_ref().is_some_and(|pattern| pattern.is_match(topic.as_str()))
+    }
+
     pub fn interest(&self) -> Interest {
         Interest { topics: self.named().cloned().collect(), all: self.pattern.is_some() }
     }
 
     /// The named topics, whether or not they exist, and those that match a pattern.
     pub fn topics(&self, metadata: &Metadata, exclude_internal: bool) -> BTreeSet<Topic> {
-        let matching = metadata.topics().filter(|(topic, info)| {
-            !(info.internal && exclude_internal)
-                && self.pattern.as_ref().is_some_and(|pattern| pattern.is_match(topic.as_str()))
-        });
+        let matching = metadata
+            .topics()
+            .filter(|(topic, info)| !(info.internal && exclude_internal) && self.matches(topic));
         self.named().chain(matching.map(|(topic, _)| topic)).cloned().collect()
     }
 
@@ -78,7 +82,6 @@ impl Subscriptions {
     pub fn start(&self, TopicPartition { topic, partition }: &TopicPartition) -> Option<Start> {
         let named = self.starts.get(topic);
         let start = named.and_then(|starts| starts.get(&Some(*partition)).or(starts.get(&None)));
-        let matches = || self.pattern.as_ref().is_some_and(|it| it.is_match(topic.as_str()));
-        start.copied().or_else(|| matches().then_some(Start::Policy))
+        start.copied().or_else(|| self.matches(topic).then_some(Start::Policy))
     }
 }

@@ -17,8 +17,6 @@ pub type PortId = u64;
 static NEXT_ID: Lazy<AtomicU64> = Lazy::new(|| AtomicU64::new(fastrand::u64(..1 << 58)));
 
 /// A seek or a new assignment opens a new port, and so voids all that came through the old one.
-///
-/// Each call that returns `ring` is telling its caller to wake the reader.
 pub struct Port {
     pub id: PortId,
     pub partition: TopicPartition,
@@ -27,6 +25,7 @@ pub struct Port {
 }
 
 pub struct Acked {
+    /// The caller must tell the reader to take again.
     pub ring: bool,
     pub resumed: bool,
 }
@@ -47,6 +46,7 @@ impl Port {
         result
     }
 
+    /// Returns whether there is something to take already, so that the caller must ring.
     pub fn listen(&self) -> bool {
         self.change(Queue::listen).1
     }
@@ -58,10 +58,6 @@ impl Port {
 
     pub fn redeliver(&self, age: Duration) -> usize {
         self.change(|queue| queue.redeliver(age, Instant::now())).0
-    }
-
-    pub fn is_flowing(&self) -> bool {
-        self.queue.lock().is_flowing()
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut Queue) -> T) -> (T, bool) {
