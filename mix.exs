@@ -64,6 +64,9 @@ defmodule KafkaClient.MixProject do
       description: "A fast and safe Apache Kafka client with a Rust engine",
       compilers: [:kafka_nif | Mix.compilers()],
       elixirc_paths: elixirc_paths(Mix.env()),
+      # Tests and benchmarks use peers from ERL_LIBS that are no dependencies.
+      prune_code_paths: Mix.env() != :test,
+      test_ignore_filters: [&String.starts_with?(&1, "test/chaos/")],
       deps: deps(),
       package: package(),
       docs: [main: "readme", extras: ["README.md" | Path.wildcard("docs/*.md")]]
