@@ -4,7 +4,7 @@ defmodule KafkaClient.Engine do
 
   require Logger
 
-  alias KafkaClient.{Error, Telemetry}
+  alias KafkaClient.{Config, Error, Telemetry}
 
   @type role :: :consumer | :producer | :admin
   @type message ::
@@ -12,6 +12,15 @@ defmodule KafkaClient.Engine do
           | {:reply, GenServer.from(), term}
           | {:failed, Error.t()}
           | :stopped
+
+  @doc "Every client bounds the time of its own stop, so its supervisor waits without limit."
+  @spec child_spec(module, keyword) :: Supervisor.child_spec()
+  def child_spec(module, options),
+    do: %{
+      id: module,
+      start: {module, :start_link, [Config.conceal(options)]},
+      shutdown: :infinity
+    }
 
   @doc "Handles a message that is not particular to one kind of client."
   @spec handle(message, role) :: :ok | {:stop, :normal | Error.t()}

@@ -6,9 +6,32 @@ defmodule KafkaClient.Native do
   @on_load :load
 
   @type client :: reference
+  @type port_id :: non_neg_integer
 
   # Settings
   def config_new(_role, _pairs), do: :erlang.nif_error(:not_loaded)
+
+  # Consumer
+  def subscriptions(_topics, _patterns), do: :erlang.nif_error(:not_loaded)
+  def consumer_start(_config, _subscriptions, _settings), do: :erlang.nif_error(:not_loaded)
+  def consumer_stop(_client), do: :erlang.nif_error(:not_loaded)
+  def consumer_commit(_client, _from), do: :erlang.nif_error(:not_loaded)
+  def consumer_subscribe(_client, _from, _subscriptions), do: :erlang.nif_error(:not_loaded)
+
+  def consumer_set_paused(_client, _from, _partitions, _paused?),
+    do: :erlang.nif_error(:not_loaded)
+
+  def consumer_release(_client, _partitions), do: :erlang.nif_error(:not_loaded)
+  def consumer_seek(_client, _from, _partition, _position), do: :erlang.nif_error(:not_loaded)
+  def consumer_stats(_client, _from), do: :erlang.nif_error(:not_loaded)
+
+  # One partition of a consumer
+  def take(_port, _most, _binaries, _tail), do: :erlang.nif_error(:not_loaded)
+  def take_heavy(_port, _most, _binaries, _tail), do: :erlang.nif_error(:not_loaded)
+  def listen(_port), do: :erlang.nif_error(:not_loaded)
+  def ack(_port, _first, _last), do: :erlang.nif_error(:not_loaded)
+  def redeliver(_port, _age), do: :erlang.nif_error(:not_loaded)
+  def open?(_port), do: :erlang.nif_error(:not_loaded)
 
   defp load do
     :kafka_client |> :code.priv_dir() |> :filename.join(~c"kafka_nif") |> :erlang.load_nif(0)

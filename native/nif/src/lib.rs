@@ -4,6 +4,7 @@
 
 mod client;
 mod config;
+mod consumer;
 mod mailbox;
 mod terms;
 

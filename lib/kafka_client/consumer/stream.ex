@@ -1,0 +1,107 @@
+defmodule KafkaClient.Consumer.Stream do
+  @moduledoc """
+  Kafka as an endless enumerable of `t:KafkaClient.Consumer.Poller.notification/0`.
+
+      alias KafkaClient.Consumer.Poller
+
+      KafkaClient.Consumer.Stream.new(servers: ["localhost:9092"], subscriptions: ["orders"])
+      |> Stream.take_while(&(&1 != :caught_up))
+      |> Enum.each(fn
+        {:record, record} ->
+          IO.inspect(record.value)
+          Poller.ack(record)
+
+        _assignment ->
+          :ok
+      end)
+
+  Ack each record, or the stream stalls once too many are unacked.
+
+  A poller starts when enumeration does. It stops when enumeration halts, and leaves nothing in
+  your mailbox. If it dies, your process exits with its reason.
+  """
+
+  alias KafkaClient.Consumer.{Feed, Feeds, Poller, Settings}
+  alias KafkaClient.Consumer.Poller.Server
+
+  @schema Keyword.delete(Poller.schema(), :processor)
+
+  @doc """
+  Takes the options of `KafkaClient.Consumer.Poller`, except `:processor`. Give it a `:name` to
+  pause, seek or commit.
+  """
+  @spec new([Poller.option()]) :: Enumerable.t()
+  def new(options) do
+    settings = Settings.new!(options, @schema)
+
+    fn -> start(settings) end
+    |> Stream.resource(&next/1, &stop/1)
+    |> Stream.flat_map(&notifications(&1, settings.delivery))
+  end
+
+  # With no link, a caller that traps exits gets no stray message. The poller watches the caller.
+  defp start(settings) do
+    fed = Map.merge(settings, %{processor: self(), delivery: :feeds})
+
+    case GenServer.start(Server, fed, Server.process_options(settings.name)) do
+      {:ok, poller} -> {poller, Process.monitor(poller), Feeds.new()}
+      {:error, reason} -> exit(reason)
+    end
+  end
+
+  defp next({poller, monitor, feeds}) do
+    receive do
+      {^poller, {:feed, feed}} ->
+        next({poller, monitor, Feeds.put(feeds, feed)})
+
+      {^poller, {:unassigned, partitions} = notification} ->
+        {[notification], {poller, monitor, Feeds.drop(feeds, partitions)}}
+
+      {^poller, notification} ->
+        {[notification], {poller, monitor, feeds}}
+
+      {:DOWN, ^monitor, :process, _poller, reason} ->
+        exit(reason)
+    after
+      if(Feeds.pending?(feeds), do: 0, else: :infinity) ->
+        case Feeds.take(feeds, :infinity) do
+          {:empty, feeds} -> next({poller, monitor, feeds})
+          {records, feed, feeds} -> {[{feed, records}], {poller, monitor, feeds}}
+        end
+    end
+  end
+
+  defp notifications({%Feed{} = feed, records}, :batches) do
+    Feed.started(feed, records)
+    [{:records, records}]
+  end
+
+  # Lazily, because a seek or a revoke may come between any two records.
+  defp notifications({%Feed{} = feed, records}, :records) do
+    Stream.unfold(records, fn
+      [] -> nil
+      [record | rest] -> if Feed.open?(feed), do: {start_record(feed, record), rest}
+    end)
+  end
+
+  defp notifications(notification, _delivery), do: [notification]
+
+  defp start_record(feed, record) do
+    Feed.started(feed, [record])
+    {:record, record}
+  end
+
+  defp stop({poller, monitor, _feeds}) do
+    Process.demonitor(monitor, [:flush])
+    _ = Poller.stop(poller)
+    flush(poller)
+  end
+
+  defp flush(poller) do
+    receive do
+      {^poller, _notification} -> flush(poller)
+    after
+      0 -> :ok
+    end
+  end
+end

@@ -1,0 +1,138 @@
+defmodule KafkaClient.Consumer.Worker do
+  @moduledoc false
+  # The process that calls a consumer's handler with one partition's records.
+
+  use GenServer
+
+  require Logger
+
+  alias KafkaClient.Consumer
+  alias KafkaClient.Consumer.{Events, Feed}
+  alias KafkaClient.Consumer.Poller.Server
+
+  @enforce_keys [:handler, :max_batch_size, :on_error]
+  defstruct [:feed | @enforce_keys]
+
+  @type options :: %{
+          handler: Consumer.handler(),
+          max_batch_size: Consumer.batch_size(),
+          on_error: Consumer.on_error()
+        }
+
+  @first_backoff 100
+  @longest_backoff 30_000
+
+  @spec start_link(options) :: pid
+  def start_link(options) do
+    {:ok, pid} = GenServer.start_link(__MODULE__, options, Server.process_options(nil))
+    pid
+  end
+
+  @spec feed(pid, Feed.t()) :: term
+  def feed(worker, feed), do: send(worker, {__MODULE__, {:feed, feed}})
+
+  @doc "Makes the worker exit, as soon as its handler is not running."
+  @spec finish(pid) :: term
+  def finish(worker), do: send(worker, {__MODULE__, :finish})
+
+  @impl true
+  def init(options), do: {:ok, struct!(__MODULE__, options)}
+
+  # The next batch waits for a timeout of 0, so that no message is ever behind it.
+  @impl true
+  def handle_info(:timeout, %{feed: %Feed{}} = state) do
+    {records, feed} = Feed.take(state.feed, state.max_batch_size)
+    state = %{state | feed: feed}
+
+    if records != [] do
+      Feed.started(feed, records)
+      run(records, state, @first_backoff)
+    end
+
+    continue(state)
+  end
+
+  def handle_info({__MODULE__, {:feed, feed}}, state),
+    do: continue(%{state | feed: Feed.merge(state.feed, feed)})
+
+  def handle_info({__MODULE__, :finish}, state), do: {:stop, :normal, state}
+
+  # Such as a late reply to a call that the handler made.
+  def handle_info(_other, state), do: continue(state)
+
+  defp continue(state) do
+    if state.feed && Feed.pending?(state.feed), do: {:noreply, state, 0}, else: {:noreply, state}
+  end
+
+  defp run([first | rest] = records, state, backoff) do
+    last = List.last(records).offset
+
+    case call(records, state) do
+      :ok ->
+        Feed.ack(first, last)
+
+      {:failed, _failure} when is_function(state.on_error) and rest != [] ->
+        Enum.each(records, &run_after(0, [&1], state, backoff))
+
+      {:failed, failure} ->
+        decision = decide(state.on_error, records, failure)
+        log(decision, first, last, failure, backoff)
+
+        case decision do
+          :skip -> Feed.ack(first, last)
+          :retry -> run_after(backoff, records, state, min(backoff * 2, @longest_backoff))
+        end
+    end
+  end
+
+  # Waits in steps, because a seek ends the wait too and sends no message.
+  defp run_after(wait, records, state, backoff) do
+    receive do
+      {__MODULE__, :finish} -> exit(:normal)
+    after
+      min(wait, @first_backoff) ->
+        cond do
+          not Feed.open?(state.feed) -> :ok
+          wait > @first_backoff -> run_after(wait - @first_backoff, records, state, backoff)
+          true -> run(records, state, backoff)
+        end
+    end
+  end
+
+  defp call(records, %{handler: handler, feed: feed}) do
+    if :handler in feed.watched,
+      do: Events.handler_span(records, fn -> handler.({:records, records}) end),
+      else: handler.({:records, records})
+
+    :ok
+  catch
+    kind, reason when kind != :exit -> {:failed, {kind, reason, __STACKTRACE__}}
+  end
+
+  defp decide(decision, _records, _failure) when is_atom(decision), do: decision
+
+  defp decide(on_error, records, {kind, reason, stacktrace}) do
+    error =
+      if kind == :throw, do: {:throw, reason}, else: Exception.normalize(kind, reason, stacktrace)
+
+    case on_error.(records, error) do
+      decision when decision in [:retry, :skip] -> decision
+      other -> raise ArgumentError, "expected :retry or :skip, got: #{inspect(other)}"
+    end
+  catch
+    kind, reason ->
+      failure = Exception.format(kind, reason, __STACKTRACE__)
+      Logger.error("KafkaClient consumer: the :on_error function failed\n" <> failure)
+      :retry
+  end
+
+  defp log(decision, first, last, {kind, reason, stacktrace}, backoff) do
+    outlook = if decision == :skip, do: "skipping them", else: "trying again in #{backoff} ms"
+
+    Logger.error(
+      "KafkaClient consumer: the handler failed on topic #{first.topic} partition " <>
+        "#{first.partition} offsets #{first.offset} to #{last}; #{outlook}\n" <>
+        Exception.format(kind, reason, stacktrace)
+    )
+  end
+end

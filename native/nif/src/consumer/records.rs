@@ -1,0 +1,94 @@
+//! Turns a chunk into terms, on the heap of the process that asked for it.
+//!
+//! Each record becomes `{offset, timestamp, key, value, headers}`. Elixir makes the maps, which is
+//! about twice as fast as making them here, since its maps share one tuple of keys.
+
+use kafka_core::records::{Chunk, Record};
+use rustler::sys::enif_make_tuple_from_array;
+use rustler::types::atom::nil;
+use rustler::{Binary, Encoder, Env, NewBinary, NifUnitEnum, Term};
+
+/// Up to this size a binary lives on the process heap, and sharing it would only cost more.
+const LARGEST_ON_HEAP: usize = 64;
+
+#[derive(Clone, Copy, NifUnitEnum)]
+#[rustler(decode)]
+pub enum Binaries {
+    /// Each key and value owns its bytes.
+    Copied,
+    /// Keys and values are parts of one binary per batch, which any of them keeps alive.
+    Shared,
+}
+
+/// Puts the chunk's records in front of `list`, last first.
+pub fn prepend<'a>(env: Env<'a>, chunk: &Chunk, binaries: Binaries, list: Term<'a>) -> Term<'a> {
+    let terms = Terms { env, nil: nil().to_term(env), empty: Term::list_new_empty(env) };
+    match binaries {
+        Binaries::Copied => terms.prepend(chunk.records(), list, |bytes| terms.copy(bytes)),
+        Binaries::Shared => chunk.segments().fold(list, |list, (segment, records)| {
+            let parent = Binary::from(NewBinary::from_slice(env, segment));
+            terms.prepend(records, list, |bytes| {
+                let start = bytes.as_ptr().addr().wrapping_sub(segment.as_ptr().addr());
+                let part = (bytes.len() > LARGEST_ON_HEAP)
+                    .then(|| parent.make_subbinary(start, bytes.len()));
+                part.and_then(Result::ok).map_or_else(|| terms.copy(bytes), Term::from)
+            })
+        }),
+    }
+}
+
+struct Terms<'a> {
+    env: Env<'a>,
+    nil: Term<'a>,
+    empty: Term<'a>,
+}
+
+impl<'a> Terms<'a> {
+    #[inline]
+    fn prepend<'r>(
+        &self,
+        records: impl Iterator<Item = Record<'r>>,
+        list: Term<'a>,
+        binary: impl Fn(&[u8]) -> Term<'a>,
+    ) -> Term<'a> {
+        records.fold(list, |list, record| {
+            list.list_prepend(self.tuple([
+                record.offset.encode(self.env),
+                record.timestamp.encode(self.env),
+                record.key.map_or(self.nil, &binary),
+                record.value.map_or(self.nil, &binary),
+                self.headers(record),
+            ]))
+        })
+    }
+
+    #[inline]
+    fn headers(&self, record: Record) -> Term<'a> {
+        if record.headers.is_empty() {
+            return self.empty;
+        }
+        let reversed = record.headers.fold(self.empty, |list, (key, value)| {
+            list.list_prepend(
+                self.tuple([self.copy(key), value.map_or(self.nil, |it| self.copy(it))]),
+            )
+        });
+        reversed.list_reverse().expect("it was just built as a list")
+    }
+
+    #[inline]
+    fn copy(&self, bytes: &[u8]) -> Term<'a> {
+        NewBinary::from_slice(self.env, bytes).into()
+    }
+
+    /// rustler's own tuple constructor allocates a `Vec` on each call.
+    #[inline]
+    fn tuple<const N: usize>(&self, elements: [Term<'a>; N]) -> Term<'a> {
+        let elements = elements.map(|element| element.as_c_arg());
+        // SAFETY: the array holds N terms of this environment, in which the tuple is made too.
+        unsafe {
+            let tuple =
+                enif_make_tuple_from_array(self.env.as_c_arg(), elements.as_ptr(), N as u32);
+            Term::new(self.env, tuple)
+        }
+    }
+}
