@@ -1,0 +1,37 @@
+# Tools that scripts/install-tools had to install come after the user's own.
+CACHE := $(HOME)/.cache/kafka_client
+export PATH := $(PATH):$(HOME)/.cargo/bin:$(CACHE)/elixir/bin:$(CACHE)/rust/bin:$(CACHE)/java/bin:$(CACHE)/maven/bin:$(CACHE)/kcat/bin
+export LANG ?= C.UTF-8
+export MIX_ENV := test
+SHELL := bash
+
+.PHONY: test lint demo bench chaos setup tools
+.NOTPARALLEL:
+
+test: setup lint
+	cargo test --workspace --locked
+	mix test --warnings-as-errors $(ARGS)
+
+lint: tools
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+	mix format --check-formatted
+	mix compile --warnings-as-errors
+	mix test --warnings-as-errors --exclude test
+	mix run --no-start scripts/dialyzer.exs
+
+demo: setup
+	mix run --require scripts/broker.exs examples/demo.exs
+
+bench: setup
+	mix run bench/run.exs $(ARGS)
+
+chaos: setup
+	mix run test/chaos/run.exs $(ARGS)
+
+setup: tools
+	mix run -e 'KafkaClient.Test.Cluster.prepare(); KafkaClient.Test.Java.Bridge.class_path()'
+
+tools:
+	@scripts/install-tools
+	@if mix archive | grep -q "^\* hex"; then mix deps.get; fi
