@@ -7,8 +7,12 @@ defmodule KafkaClient.Application do
   def start(_type, _args) do
     _ = Code.ensure_loaded(:telemetry)
 
-    # Maps each consumer and stage to its poller, so that control calls never wait for a handler.
-    children = [{Registry, keys: :unique, name: KafkaClient.Registry}]
+    children = [
+      # Maps each consumer and stage to its poller, so that control calls never wait for a handler.
+      {Registry, keys: :unique, name: KafkaClient.Registry},
+      KafkaClient.Tokens
+    ]
+
     Supervisor.start_link(children, strategy: :one_for_one)
   end
 end

@@ -15,6 +15,8 @@ defmodule KafkaClient.Config do
 
   @params_options [consumer: :consumer_params, producer: :producer_params, admin: :admin_params]
 
+  @token_provider "sasl.oauthbearer.token.provider"
+
   @doc """
   Checks `:servers`, `:group_id` and the role's params, and logs warnings about them. Call it in
   the caller of `start_link`, and give the new process the result instead of the params.
@@ -30,10 +32,12 @@ defmodule KafkaClient.Config do
     for {key, _value} <- overrides,
         do: warn(role, "#{key} cannot be overridden. Use the #{inspect(option_for(key))} option.")
 
+    {@token_provider, provider} = List.keyfind(params, @token_provider, 0, {@token_provider, nil})
+
     pairs =
       for {key, value} <- params ++ Map.to_list(fixed), value != nil, do: {key, text(value, key)}
 
-    case Native.config_new(role, pairs) do
+    case parse(role, pairs, provider) do
       {:ok, {config, warnings}} ->
         Enum.each(warnings, &warn(role, &1))
         config
@@ -69,6 +73,13 @@ defmodule KafkaClient.Config do
 
   defp params_like?(_value), do: false
 
+  # The stack trace of a failed NIF holds its arguments.
+  defp parse(role, pairs, provider) do
+    Native.config_new(role, pairs, provider)
+  catch
+    :error, :nif_panicked -> {:error, "a bug in kafka_client kept it from reading these settings"}
+  end
+
   defp fixed(:consumer, opts),
     do: Map.put(fixed(:admin, opts), "group.id", group_id(opts[:group_id]))
 
@@ -99,7 +110,7 @@ defmodule KafkaClient.Config do
         []
 
       {key, value} when is_binary(key) or is_atom(key) ->
-        [{key |> text("a key") |> String.trim(), value}]
+        [{key |> text("a key") |> String.trim() |> String.downcase(), value}]
 
       _other ->
         raise ArgumentError, "the keys of #{inspect(option)} must be strings or atoms"
@@ -108,6 +119,21 @@ defmodule KafkaClient.Config do
 
   defp entries(_params, option),
     do: raise(ArgumentError, "#{inspect(option)} must be a map of Java's keys to their values")
+
+  # The engine gets the provider itself apart from the text.
+  defp text(provider, @token_provider) do
+    case provider do
+      function when is_function(function, 0) ->
+        "given"
+
+      {module, function, args} when is_atom(module) and is_atom(function) and is_list(args) ->
+        "given"
+
+      _ ->
+        raise ArgumentError,
+              "#{@token_provider} must be a function of no arguments, or {module, function, arguments}"
+    end
+  end
 
   defp text(value, key) when is_binary(value) do
     if String.valid?(value), do: value, else: raise(ArgumentError, "#{key} must be valid UTF-8")

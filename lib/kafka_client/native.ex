@@ -9,7 +9,10 @@ defmodule KafkaClient.Native do
   @type port_id :: non_neg_integer
 
   # Settings
-  def config_new(_role, _pairs), do: :erlang.nif_error(:not_loaded)
+  def config_new(_role, _pairs, _token_provider), do: :erlang.nif_error(:not_loaded)
+  def token_listen, do: :erlang.nif_error(:not_loaded)
+  def token_function(_call), do: :erlang.nif_error(:not_loaded)
+  def token_reply(_call, _answer), do: :erlang.nif_error(:not_loaded)
 
   # Consumer
   def subscriptions(_topics, _patterns), do: :erlang.nif_error(:not_loaded)

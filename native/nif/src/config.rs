@@ -2,7 +2,11 @@
 
 use kafka_core::Result;
 use kafka_core::config::{ClientConfig, ConsumerConfig, ProducerConfig};
-use rustler::{NifUnitEnum, Resource, ResourceArc};
+use kafka_core::security::sasl::Sasl;
+use kafka_runtime::security::Stores;
+use rustler::{NifUnitEnum, Resource, ResourceArc, Term};
+
+use crate::tokens;
 
 pub enum Config {
     Consumer(ConsumerConfig),
@@ -41,13 +45,21 @@ impl Config {
     }
 }
 
-/// Returns the resource and the warnings, or a message.
+/// Returns the resource and the warnings, or a message. It reads the stores, so that a wrong path
+/// or password fails the start.
 #[rustler::nif(schedule = "DirtyIo")]
 fn config_new(
     role: Role,
     pairs: Vec<(String, String)>,
+    token_provider: Term,
 ) -> Result<(ResourceArc<Config>, Vec<String>), String> {
     let (mut config, warnings) = Config::parse(role, &pairs).map_err(|error| error.message)?;
-    config.client();
+    let security = &mut config.client().security;
+    if let Some(tls) = &security.tls {
+        Stores::new(tls.clone()).load().map_err(|error| error.message)?;
+    }
+    if let Some(Sasl::Bearer(bearer)) = &mut security.sasl {
+        bearer.provider = Some(tokens::provider(token_provider));
+    }
     Ok((ResourceArc::new(config), warnings))
 }

@@ -7,5 +7,6 @@ mod config;
 mod consumer;
 mod mailbox;
 mod terms;
+mod tokens;
 
 rustler::init!("Elixir.KafkaClient.Native");

@@ -43,6 +43,8 @@ pub enum Kind {
     Name,
     /// Text with a grammar of its own, which this describes.
     Text(&'static str),
+    /// Text that no message may repeat.
+    Secret,
 
     Boolean,
     Integer(i64, i64),
@@ -91,7 +93,7 @@ impl Kind {
         };
         match self {
             Self::Name => (value.len() <= MAX_NAME_BYTES).then(|| value.to_owned()),
-            Self::Text(_) => Some(value.to_owned()),
+            Self::Text(_) | Self::Secret => Some(value.to_owned()),
             Self::Boolean => pick(&["true", "false"]),
             Self::Integer(min, max) => {
                 let number = value.parse().ok().filter(|number| (min..=max).contains(number));
@@ -108,10 +110,14 @@ impl fmt::Display for Kind {
         match *self {
             Self::Name => write!(f, "text of up to {MAX_NAME_BYTES} bytes"),
             Self::Text(grammar) => f.write_str(grammar),
+            Self::Secret => f.write_str("secret text"),
             Self::Boolean => f.write_str("true or false"),
             Self::Integer(min, i64::MAX) => write!(f, "an integer from {min}"),
             Self::Integer(min, max) => write!(f, "an integer from {min} to {max}"),
-            Self::OneOf(choices) => write!(f, "one of {}", choices.join(", ")),
+            Self::OneOf(choices) => {
+                let shown = choices.iter().map(|&it| if it.is_empty() { r#""""# } else { it });
+                write!(f, "one of {}", shown.collect::<Vec<_>>().join(", "))
+            }
         }
     }
 }

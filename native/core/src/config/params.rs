@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use super::key::{INT_MAX, Key, Kind, Role, Treatment, class_name, items};
-use super::keys::{TABLE, keys_of};
+use super::keys::{LOOKALIKES, TABLE, keys_of};
 use crate::{Error, Reason, Result};
 
 /// How much of a user's text a message repeats.
@@ -50,7 +50,8 @@ impl Params {
                 self.warnings.push(format!("{name} cannot be overridden. {note}"));
             }
             Treatment::Refused { harmless } if !among(harmless) => {
-                return Err(invalid(format!("{name} {} is not supported. {note}", excerpt(value))));
+                // The value is left out, since some of these keys hold secrets.
+                return Err(invalid(format!("{name} is not supported. {note}")));
             }
             _ => {}
         }
@@ -91,6 +92,16 @@ impl Params {
         Duration::from_millis(self.integer(name).clamp(0, INT_MAX) as u64)
     }
 
+    /// Warns of the given keys that start with `prefix`, which have no effect `because`.
+    pub fn warn_of(&mut self, prefix: &str, because: &str) {
+        let names = keys_of(self.role).map(|key| key.name);
+        let is_set = |name: &&str| self.given.get(name).is_some_and(|value| !value.is_empty());
+        let idle: Vec<_> = names.filter(|name| name.starts_with(prefix)).filter(is_set).collect();
+        if !idle.is_empty() {
+            self.warnings.push(format!("{because}, so these do nothing: {}", idle.join(", ")));
+        }
+    }
+
     /// The error for a value that does not follow its key's grammar.
     pub fn malformed(&self, name: &str) -> Error {
         wrong(name, self.declared(name).0, self.text(name))
@@ -120,6 +131,7 @@ fn unknown(role: Role, name: &str) -> String {
     let spelt = name.to_lowercase().replace('_', ".");
     let likeness = |key: &&Key| strsim::sorensen_dice(&spelt, key.name);
     let nearest = keys_of(role).max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-    let nearest = nearest.map_or("", |key| key.name);
+    let lookalike = LOOKALIKES.iter().find(|(theirs, _)| *theirs == spelt).map(|(_, ours)| *ours);
+    let nearest = lookalike.or(nearest.map(|key| key.name)).unwrap_or_default();
     format!("unknown key {name:?} is ignored; the nearest known key is {nearest:?}")
 }

@@ -6,6 +6,7 @@ use regex::Regex;
 
 use super::key::{Role, class_name, items};
 use super::params::{Params, invalid};
+use super::security::security;
 use super::settings::*;
 use crate::{Backoff, Result};
 
@@ -105,6 +106,7 @@ fn client(params: &mut Params, role: &str, auto_create_topics: bool) -> Result<C
     if servers.is_empty() {
         return Err(invalid(r#"at least one server is needed, as "host:port""#));
     }
+    let security = security(params)?;
     let generated_id = || format!("kafka_client-{role}-{:08x}", fastrand::u32(..));
     let buffer = |name| u32::try_from(params.integer(name)).ok().filter(|&size| size > 0);
     Ok(ClientConfig {
@@ -126,10 +128,11 @@ fn client(params: &mut Params, role: &str, auto_create_topics: bool) -> Result<C
         rebootstrap: params.text("metadata.recovery.strategy") == "rebootstrap",
         check_cluster: params.flag("metadata.cluster.check.enable"),
         auto_create_topics,
+        security,
     })
 }
 
-fn backoff(params: &Params, first: &str, max: &str) -> Backoff {
+pub fn backoff(params: &Params, first: &str, max: &str) -> Backoff {
     Backoff { first: params.duration(first), max: ceiling(params, max, first) }
 }
 

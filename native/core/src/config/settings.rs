@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::Backoff;
 use crate::cluster::Address;
+use crate::security::Security;
 
 /// What consumer, producer and admin have in common.
 #[derive(Clone, Debug)]
@@ -27,6 +28,7 @@ pub struct ClientConfig {
     /// Whether a broker should refuse a connection that was meant for another.
     pub check_cluster: bool,
     pub auto_create_topics: bool,
+    pub security: Security,
 }
 
 #[derive(Clone, Debug)]

@@ -5,7 +5,7 @@ use super::keys::keys_of;
 use super::*;
 use crate::Result;
 
-pub fn pairs(given: &[(&str, &str)]) -> Vec<(String, String)> {
+fn pairs(given: &[(&str, &str)]) -> Vec<(String, String)> {
     let all = [("bootstrap.servers", "a:1, b:2")].iter().chain(given);
     all.map(|(key, value)| (key.to_string(), value.to_string())).collect()
 }
@@ -108,4 +108,63 @@ fn no_wait_overflows_the_clock() {
     assert!(config.delivery_timeout > config.linger);
     assert!(Instant::now().checked_add(config.delivery_timeout * 100).is_some());
     assert!(producer(&[("delivery.timeout.ms", "1000")]).is_err());
+}
+
+#[test]
+fn every_honoured_key_is_read() {
+    let readers = [include_str!("read.rs"), include_str!("security.rs")].concat();
+    // These are read by a name that is put together, and a store's type goes by its content.
+    let composed = [".location", ".password", ".type", "sasl.username"];
+    for key in [Role::Consumer, Role::Producer, Role::Admin].into_iter().flat_map(keys_of) {
+        let read = readers.contains(&format!("{:?}", key.name))
+            || composed.iter().any(|end| key.name.starts_with('s') && key.name.ends_with(end));
+        assert!(read || !matches!(key.treatment, Treatment::Honoured { .. }), "{}", key.name);
+    }
+}
+
+#[test]
+fn security_that_cannot_be_given_is_refused_without_repeating_a_secret() {
+    let jaas = |module| format!("com.acme.{module} required username=a password=hunter2;");
+    let (kerberos, iam) = (jaas("Krb5LoginModule"), jaas("IAMLoginModule"));
+    let (custom, plain) = (jaas("VaultModule"), jaas("PlainLoginModule"));
+    let mechanism = |name| ("sasl.mechanism", name);
+    for (given, expected) in [
+        (&[][..], "sasl.mechanism must be one of PLAIN"),
+        (&[mechanism("gssapi")], "Kerberos) is not supported"),
+        (&[("sasl.jaas.config", kerberos.as_str())], "Kerberos) is not supported"),
+        (&[("sasl.jaas.config", iam.as_str())], "works through OAUTHBEARER"),
+        (&[("sasl.jaas.config", custom.as_str())], "one of Kafka's login modules"),
+        (&[mechanism("PLAIN"), ("sasl.password", "hunter2")], "needs a username"),
+        (&[mechanism("PLAIN"), ("sasl.jaas.config", &plain), ("sasl.password", "b")], "differs"),
+        (&[mechanism("OAUTHBEARER")], "needs sasl.oauthbearer.token.provider"),
+        (&[("sasl.oauthbearer.client.credentials.client.secret", "hunter2")], "token.provider"),
+        (&[("ssl.keystore.key", "hunter2")], "go together"),
+        (&[("ssl.keystore.location", "-----BEGIN hunter2")], "must be a path"),
+        (&[("ssl.enabled.protocols", "TLSv1,TLSv1.1")], "TLSv1.2 or TLSv1.3"),
+        (&[("ssl.cipher.suites", "TLS_RSA_WITH_RC4_128_SHA")], "TLS_AES_128_GCM_SHA256"),
+        (&[("ssl.provider", "BCJSSE")], "rustls"),
+    ] {
+        let given = [&[("security.protocol", "sasl_ssl")], given].concat();
+        let message = consumer(&given).unwrap_err().message;
+        assert!(message.contains(expected) && !message.contains("hunter2"), "{message}");
+    }
+}
+
+#[test]
+fn security_keys_that_the_protocol_leaves_unused_are_warned_of() {
+    let given =
+        [("sasl.password", "hunter2"), ("ssl.ca.location", "a"), ("sasl.password=hunter2", "")];
+    let warnings = consumer(&given).unwrap().1.join("\n");
+    assert!(warnings.contains("PLAINTEXT, so these do nothing: sasl.password"), "{warnings}");
+    assert!(warnings.contains(r#""ssl.truststore.location""#) && !warnings.contains("hunter2"));
+}
+
+#[test]
+fn printed_settings_show_no_secret() {
+    let secrets = ["sasl.password", "ssl.key.password", "ssl.keystore.key", "sasl.username"];
+    let mut given = secrets.map(|key| (key, "hunter2")).to_vec();
+    given.push(("ssl.keystore.certificate.chain", "hunter2"));
+    given.extend([("security.protocol", "SASL_SSL"), ("sasl.mechanism", "scram-sha-512")]);
+    let printed = format!("{:?}", producer(&given).unwrap());
+    assert!(printed.contains("Sha512") && !printed.contains("hunter2"));
 }

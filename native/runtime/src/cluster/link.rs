@@ -120,8 +120,13 @@ impl Link {
 
         let cluster_id = cluster.metadata().cluster_id.clone();
         let expected = cluster_id.zip(*node).filter(|_| cluster.config.check_cluster);
-        let endpoint =
-            Endpoint { address, expected, config: cluster.config.clone(), pool: pool.clone() };
+        let endpoint = Endpoint {
+            address,
+            expected,
+            config: cluster.config.clone(),
+            credentials: cluster.credentials.clone(),
+            pool: pool.clone(),
+        };
         let on_close = {
             let cluster = cluster.clone();
             move |error| {

@@ -24,6 +24,7 @@ use tokio::time::sleep;
 pub use self::link::Link;
 pub use self::watch::{View, Watch};
 use crate::Reporter;
+use crate::security::Credentials;
 
 /// How long one broker may take over a question that any could answer, before another is asked.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -38,6 +39,7 @@ pub struct Cluster {
 /// What links and watches need. It holds no link, so that none keeps itself open.
 struct Shared {
     config: Arc<ClientConfig>,
+    credentials: Arc<Credentials>,
     reporter: Reporter,
     view: tokio::sync::watch::Sender<View>,
     interests: Mutex<HashMap<u64, Interest>>,
@@ -68,6 +70,7 @@ impl Shared {
 impl Cluster {
     pub fn new(config: ClientConfig, reporter: Reporter) -> Self {
         let shared = Shared {
+            credentials: Arc::new(Credentials::new(&config.security, &reporter)),
             config: Arc::new(config),
             reporter,
             view: Default::default(),

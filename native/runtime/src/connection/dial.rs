@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpSocket, TcpStream, lookup_host};
 use tokio::time::sleep;
 
-use super::Endpoint;
+use super::{Endpoint, tls};
 
 /// The head start that each of a name's addresses has on the next (RFC 8305).
 const STAGGER: Duration = Duration::from_millis(250);
@@ -21,8 +21,22 @@ pub type Writing = Box<dyn AsyncWrite + Send + Sync + Unpin>;
 
 pub async fn dial(endpoint: &Endpoint) -> Result<(Reading, Writing)> {
     let unreachable = |cause: io::Error| Error::new(Reason::Unreachable, cause.to_string());
-    let (reading, writing) = connect(endpoint).await.map_err(unreachable)?.into_split();
-    Ok((Box::new(reading), Box::new(writing)))
+    let stream = connect(endpoint).await.map_err(unreachable)?;
+    Ok(match endpoint.credentials.stores.clone() {
+        Some(stores) => {
+            boxed(tokio::io::split(tls::secure(stream, &endpoint.address.host, stores).await?))
+        }
+        None => boxed(stream.into_split()),
+    })
+}
+
+fn boxed(
+    halves: (
+        impl AsyncRead + Send + Unpin + 'static,
+        impl AsyncWrite + Send + Sync + Unpin + 'static,
+    ),
+) -> (Reading, Writing) {
+    (Box::new(halves.0), Box::new(halves.1))
 }
 
 /// Resolves the name anew each time, since a restarted broker may have another address.

@@ -1,7 +1,9 @@
 //! One socket to one broker, with any number of requests in flight.
 
 mod dial;
+mod login;
 mod socket;
+mod tls;
 mod writer;
 
 use std::sync::Arc;
@@ -15,6 +17,7 @@ use kafka_core::{Error, Pool, Reason, Result};
 use tokio::sync::{mpsc, oneshot};
 
 use self::socket::Socket;
+use crate::security::Credentials;
 
 /// Where to connect, and with what.
 #[derive(Clone)]
@@ -23,6 +26,7 @@ pub struct Endpoint {
     /// The cluster and node that should be there. Unknown for a seed.
     pub expected: Option<(String, NodeId)>,
     pub config: Arc<ClientConfig>,
+    pub credentials: Arc<Credentials>,
     /// Where the responses' buffers come from.
     pub pool: Pool,
 }

@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use kafka_core::security::Secret;
 use kafka_core::wire::{Frames, Pipeline, Versions};
 use kafka_core::{Error, Reason, Result};
 use parking_lot::Mutex;
@@ -13,13 +14,17 @@ use tokio::sync::{Notify, mpsc};
 use tokio::time::timeout;
 
 use super::dial::{Reading, dial};
+use super::login::{Session, greet};
 use super::writer::Writer;
-use super::{Endpoint, Outgoing, Waiter};
+use super::{Endpoint, Outgoing, Waiter, tls};
+use crate::security::Credentials;
 use crate::sleep_until;
 
 pub struct Socket {
     reader: Reader,
     writer: Writer,
+    session: Option<Session>,
+    credentials: Arc<Credentials>,
 }
 
 /// What the reader and the writer share.
@@ -34,12 +39,17 @@ struct Reader {
     frames: Frames,
     traffic: Arc<Traffic>,
     max_idle: Option<Duration>,
+    /// Whether a response has come since the greeting.
+    answered: bool,
 }
 
 impl Socket {
     pub async fn open(endpoint: &Endpoint, limit: Duration) -> Result<(Self, Versions)> {
+        // The token provider has a time limit of its own.
+        let token = endpoint.credentials.token().await?;
         let late = Error::new(Reason::Unreachable, format!("no answer within {limit:.1?}"));
-        let opened = timeout(limit, Self::dial_and_greet(endpoint)).await.unwrap_or(Err(late));
+        let opened =
+            timeout(limit, Self::dial_and_greet(endpoint, token)).await.unwrap_or(Err(late));
         // No caller's request has been sent yet, so none is in doubt.
         opened.map_err(|error| match error.reason {
             Reason::Disconnected | Reason::Timeout => {
@@ -49,31 +59,37 @@ impl Socket {
         })
     }
 
-    async fn dial_and_greet(endpoint: &Endpoint) -> Result<(Self, Versions)> {
+    async fn dial_and_greet(
+        endpoint: &Endpoint,
+        token: Option<Secret>,
+    ) -> Result<(Self, Versions)> {
         let (reading, writing) = dial(endpoint).await?;
         let pipeline = Mutex::new(Pipeline::new(Instant::now()));
         let traffic = Arc::new(Traffic { pipeline, sent: Notify::new() });
         let mut writer = Writer::new(writing, traffic.clone(), &endpoint.config);
         let frames = Frames::new(endpoint.pool.clone());
-        let mut reader = Reader { stream: reading, frames, traffic, max_idle: None };
-        let versions = select! {
+        let mut reader =
+            Reader { stream: reading, frames, traffic, max_idle: None, answered: false };
+        let (versions, session) = select! {
             // A broker may close the socket right after an answer that says why.
             biased;
-            versions = writer.greet(endpoint) => versions?,
+            greeted = greet(&mut writer, endpoint, token) => greeted?,
             Err(error) = reader.run() => return Err(error),
         };
-        reader.max_idle = endpoint.config.max_idle;
-        Ok((Self { reader, writer }, versions))
+        (reader.max_idle, reader.answered) = (endpoint.config.max_idle, false);
+        Ok((Self { reader, writer, session, credentials: endpoint.credentials.clone() }, versions))
     }
 
     /// Runs until the socket fails, idles for too long, or loses its last handle.
     pub async fn serve(mut self, mut queue: mpsc::UnboundedReceiver<Outgoing>) -> Result<()> {
         let outcome = select! {
-            outcome = self.writer.run(&mut queue) => outcome,
+            outcome = self.writer.run(&mut queue, self.session) => outcome,
             outcome = self.reader.run() => outcome,
         };
         queue.close();
         if let Err(error) = &outcome {
+            self.credentials
+                .set_snubbed(error.reason == Reason::Disconnected && !self.reader.answered);
             let abandoned = self.reader.traffic.pipeline.lock().abandon();
             for waiter in abandoned {
                 let _ = waiter(Err(error.clone()));
@@ -115,6 +131,7 @@ impl Reader {
     /// Hands on the response that the last read completed, if there is one.
     fn deliver(&mut self) -> Result<bool> {
         let Some(frame) = self.frames.poll()? else { return Ok(false) };
+        self.answered = true;
         let now = Instant::now();
         let mut pipeline = self.traffic.pipeline.lock();
         let throttle = pipeline.receive(&frame, now)?(Ok(frame))?;
@@ -124,5 +141,7 @@ impl Reader {
 }
 
 pub fn disconnected(cause: io::Error) -> Error {
-    Error::new(Reason::Disconnected, format!("the connection failed: {cause}"))
+    tls::verdict(&cause).unwrap_or_else(|| {
+        Error::new(Reason::Disconnected, format!("the connection failed: {cause}"))
+    })
 }

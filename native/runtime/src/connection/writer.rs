@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use kafka_core::config::ClientConfig;
-use kafka_core::wire::{self, Api, Greeting, Request, Versions};
+use kafka_core::wire::{self, Api, Request};
 use kafka_core::{Error, Reason, Result};
 use kafka_protocol::protocol::StrBytes;
 use tokio::io::AsyncWriteExt;
@@ -14,8 +14,9 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::dial::Writing;
+use super::login::Session;
 use super::socket::{Traffic, disconnected};
-use super::{Endpoint, Outcome, Outgoing, Waiter, settled, waiter};
+use super::{Outcome, Outgoing, Waiter, settled, waiter};
 use crate::sleep_until;
 
 pub struct Writer {
@@ -31,22 +32,21 @@ impl Writer {
         Self { stream, traffic, client_id, request_timeout: config.request_timeout }
     }
 
-    /// The exchange that precedes all other requests.
-    pub async fn greet(&mut self, endpoint: &Endpoint) -> Result<Versions> {
-        let expected = endpoint.expected.as_ref().map(|(cluster, node)| (cluster.as_str(), *node));
-        let mut greeting = Greeting::new(expected);
-        loop {
-            let (version, request) = greeting.request();
-            let response = self.call(version, request).await?;
-            if let Some(versions) = greeting.handle(&response)? {
-                return Ok(versions);
-            }
-        }
-    }
-
     /// Writes the queued requests, until the connection's last handle is dropped.
-    pub async fn run(&mut self, queue: &mut mpsc::UnboundedReceiver<Outgoing>) -> Result<()> {
+    pub async fn run(
+        &mut self,
+        queue: &mut mpsc::UnboundedReceiver<Outgoing>,
+        mut session: Option<Session>,
+    ) -> Result<()> {
         while let Some(Outgoing { request, parked, outcome }) = queue.recv().await {
+            self.outwait_throttle().await;
+            if let Some(ending) = session.take_if(|it| it.renew_at <= Instant::now()) {
+                // To the requests this is a lost connection. The next one reports the refusal.
+                session = ending
+                    .renew(self)
+                    .await
+                    .map_err(|error| Error { reason: Reason::Disconnected, ..error })?;
+            }
             match outcome {
                 Outcome::Response(waiter) => self.write(request, parked, Some(waiter)).await?,
                 Outcome::Written(written) => {
@@ -63,9 +63,17 @@ impl Writer {
 
     /// Sends a request ahead of the queue and waits for its response.
     pub async fn call<A: Api>(&mut self, version: i16, request: &A) -> Result<A::Response> {
+        self.outwait_throttle().await;
         let (waiter, response) = waiter::<A>(version);
         self.write(Request::new(version, request)?, Duration::ZERO, Some(waiter)).await?;
         settled(response).await
+    }
+
+    async fn outwait_throttle(&self) {
+        let throttled = self.traffic.pipeline.lock().throttled_until(Instant::now());
+        if throttled.is_some() {
+            sleep_until(throttled).await;
+        }
     }
 
     async fn write(
@@ -74,10 +82,6 @@ impl Writer {
         parked: Duration,
         waiter: Option<Waiter>,
     ) -> Result<()> {
-        let throttled = self.traffic.pipeline.lock().throttled_until(Instant::now());
-        if throttled.is_some() {
-            sleep_until(throttled).await;
-        }
         let limit = self.request_timeout + parked;
         let id = self.traffic.pipeline.lock().send(waiter, limit, Instant::now());
         self.traffic.sent.notify_one();

@@ -5,6 +5,7 @@ mod consumer;
 mod producer;
 mod security;
 
+pub use self::security::LOOKALIKES;
 use super::key::{Key, Role, Section};
 
 const EVERY_ROLE: &[Role] = &[Role::Consumer, Role::Producer, Role::Admin];
@@ -16,6 +17,7 @@ pub const TABLE: &[Section] = &[
     Section { title: "Producer", roles: &[Role::Producer], keys: producer::KEYS },
     Section { title: "Admin", roles: &[Role::Admin], keys: client::ADMIN_KEYS },
     Section { title: "TLS", roles: EVERY_ROLE, keys: security::TLS_KEYS },
+    Section { title: "SASL", roles: EVERY_ROLE, keys: security::SASL_KEYS },
 ];
 
 pub fn keys_of(role: Role) -> impl Iterator<Item = &'static Key> {
