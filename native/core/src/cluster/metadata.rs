@@ -225,3 +225,60 @@ impl TopicInfo {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::testing::{TOPIC, interest, response, update};
+
+    fn leaders(metadata: &Metadata) -> Vec<(NodeId, i32)> {
+        let partitions = metadata.topic(&TOPIC.into()).unwrap().partitions.iter();
+        partitions.map(|it| (it.leader.unwrap_or(-1), LeaderEpoch::to_wire(it.epoch))).collect()
+    }
+
+    #[test]
+    fn a_lagging_broker_neither_moves_a_leader_back_nor_removes_a_partition() {
+        let mut metadata = Metadata::default();
+        update(&mut metadata, 1, &[(1, 5), (2, 5), (2, 0)]);
+        update(&mut metadata, 1, &[(2, 4), (1, 6)]);
+        assert_eq!(leaders(&metadata), [(1, 5), (1, 6), (2, 0)]);
+    }
+
+    #[test]
+    fn a_recreated_topic_starts_over_and_the_old_one_never_returns() {
+        let mut metadata = Metadata::default();
+        update(&mut metadata, 1, &[(1, 5), (2, 5)]);
+        update(&mut metadata, 2, &[(2, 0)]);
+        update(&mut metadata, 1, &[(1, 5), (2, 5)]);
+        assert_eq!(leaders(&metadata), [(2, 0)]);
+    }
+
+    #[test]
+    fn a_hint_counts_only_with_a_higher_epoch() {
+        let mut metadata = Metadata::default();
+        update(&mut metadata, 1, &[(1, 5), (1, 5)]);
+        for (partition, epoch) in [(0, 5), (1, 6), (9, 6)] {
+            let leader = Leader { node: 2, epoch: Some(LeaderEpoch(epoch)) };
+            metadata.apply(Hint::Leader(TopicPartition::new(TOPIC, partition), leader));
+        }
+        assert_eq!(leaders(&metadata), [(1, 5), (2, 6)]);
+    }
+
+    #[test]
+    fn epochs_from_old_brokers_are_not_trusted() {
+        let mut metadata = Metadata::default();
+        metadata.update(&interest(), &response(0, &[(1, 5)]), 8).unwrap();
+        assert_eq!(leaders(&metadata), [(1, -1)]);
+    }
+
+    #[test]
+    fn another_cluster_at_the_same_address_is_an_error() {
+        let mut metadata = Metadata::default();
+        update(&mut metadata, 1, &[(1, 0)]);
+        let other = response(1, &[(1, 0)]).with_cluster_id(Some(wire::text("two")));
+        assert_eq!(
+            metadata.update(&interest(), &other, 13).unwrap_err().reason,
+            Reason::ClusterChanged
+        );
+    }
+}

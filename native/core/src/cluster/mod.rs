@@ -3,6 +3,8 @@
 mod address;
 mod metadata;
 mod offsets;
+#[cfg(test)]
+pub mod testing;
 
 pub use address::Address;
 pub use metadata::{Hint, Interest, Leader, Metadata, PartitionInfo, TopicInfo};

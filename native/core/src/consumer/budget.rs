@@ -6,6 +6,7 @@
 use std::time::{Duration, Instant};
 
 use super::partition::Partition;
+use super::replies::CHUNK_BYTES;
 use crate::Pool;
 
 /// How long a waiting reader goes without room before others are evicted. While readers keep up,
@@ -23,9 +24,7 @@ pub struct Budget {
     limit: usize,
     pool: Pool,
     starving_since: Option<Instant>,
-    /// The last round's share, and whether it refused anything.
     share: usize,
-    tight: bool,
 }
 
 /// What one round of planning may spend.
@@ -35,10 +34,11 @@ pub struct Allowance {
     used: usize,
     /// What in-flight fetches may bring.
     reserved: usize,
+    /// What running cuts may allocate, and what each new one may.
+    cutting: usize,
+    cut_cost: usize,
     /// One step may go over the limit, because no other would ever make room.
     overdraft: bool,
-    /// Something was refused.
-    tight: bool,
     /// Whether a waiting reader was refused, and whether one was served.
     starving: bool,
     served: bool,
@@ -46,7 +46,7 @@ pub struct Allowance {
 
 impl Budget {
     pub fn new(limit: usize, pool: Pool) -> Self {
-        Self { limit, pool, starving_since: None, share: SMALLEST_SHARE, tight: false }
+        Self { limit, pool, starving_since: None, share: SMALLEST_SHARE }
     }
 
     pub fn limit(&self) -> usize {
@@ -67,13 +67,18 @@ impl Budget {
         (self.share / 2).min(MOST_AHEAD)
     }
 
-    /// Whether anything waits for memory to be freed.
+    /// Whether something may soon have to wait for memory to be freed.
     pub fn is_tight(&self) -> bool {
-        self.tight
+        self.pool.used() > self.limit / 4
     }
 
     pub fn deadline(&self) -> Option<Instant> {
         self.starving_since.map(|since| since + PATIENCE)
+    }
+
+    /// About how many bytes of chunks one cut makes.
+    pub fn cut_quota(&self) -> usize {
+        2 * self.ahead()
     }
 
     /// Opens a round. `expecting` says whether a fetch is about to bring records.
@@ -96,19 +101,22 @@ impl Budget {
         let share = (self.limit / 4 / active.max(1)).max(SMALLEST_SHARE);
         // Rounded, so that it rarely changes and a session rarely has to be told.
         self.share = 1 << share.ilog2();
+        // A cut stops at the first chunk past its quota, in buffers with room to spare.
+        let cut_cost = self.cut_quota() + 2 * CHUNK_BYTES;
+        let cuts = partitions.iter().filter(|it| it.cutting.is_some()).count();
         Allowance {
+            cut_cost,
+            cutting: cuts * cut_cost,
             limit: self.limit,
             used: self.pool.used().saturating_sub(self.exempt(partitions)),
             reserved,
             overdraft: overdue || !(expecting || partitions.iter().any(moving)),
-            tight: false,
             starving: false,
             served: false,
         }
     }
 
     pub fn close(&mut self, allowance: &Allowance, now: Instant) {
-        self.tight = allowance.tight;
         // Any room that was found shows that readers are making it.
         let since = self.starving_since.filter(|_| !allowance.served).unwrap_or(now);
         self.starving_since = allowance.starving.then_some(since);
@@ -140,7 +148,9 @@ impl Allowance {
     /// Whether a partition may decompress more. This frees the way for a fetch, so it goes first.
     pub fn allows_cut(&mut self, hungry: bool) -> bool {
         let ceiling = if hungry { self.limit } else { self.limit / 4 * 3 };
-        self.grant(self.used < ceiling, hungry)
+        let granted = self.grant(self.used + self.cutting < ceiling, hungry);
+        self.cutting += if granted { self.cut_cost } else { 0 };
+        granted
     }
 
     /// Whether a partition that nobody waits for may fetch.
@@ -163,7 +173,6 @@ impl Allowance {
         let granted = fits || (hungry && std::mem::take(&mut self.overdraft));
         self.overdraft &= !(granted && hungry);
         self.served |= granted && hungry;
-        self.tight |= !granted;
         self.starving |= !granted && hungry;
         granted
     }

@@ -17,6 +17,8 @@ mod queue;
 mod replies;
 mod session;
 mod subscriptions;
+#[cfg(test)]
+mod tests;
 mod upkeep;
 
 pub use anonymous::{Anonymous, Change};

@@ -20,7 +20,7 @@ const RESPONSE_BYTES: usize = 4 << 20;
 /// A guess, used only to judge how many partitions it takes to fill a response.
 const TYPICAL_RECORD_BYTES: usize = 1024;
 
-/// Each cut allocates before the budget can see it, so only so many run at once.
+/// More would only queue for the runtime's threads, ahead of heartbeats.
 const MOST_CUTS: usize = 8;
 
 /// How often the end is looked up of a partition that is too full to fetch, to keep its lag true.
@@ -31,6 +31,7 @@ const END_REFRESH: Duration = Duration::from_secs(5);
 pub struct Flight {
     pub sent_at: Instant,
     reserved: usize,
+    has_backlog: bool,
     /// It is on a quick lane and has partitions that belong on the parked one.
     has_guests: bool,
 }
@@ -50,7 +51,7 @@ impl Fetcher {
     /// Returns when the next back-off ends.
     pub(super) fn plan_jobs(&mut self, now: Instant) -> Option<Instant> {
         let reserved = self.flights.values().map(|flight| flight.reserved).sum();
-        let expecting = self.flights.keys().any(|&(_, lane)| lane != Lane::Parked);
+        let expecting = self.flights.values().any(|flight| flight.has_backlog);
         let mut partitions: Vec<_> = self.partitions.values_mut().collect();
         let mut allowance = self.budget.open(&mut partitions, reserved, expecting, now);
         self.plan_cuts(&mut allowance);
@@ -80,7 +81,7 @@ impl Fetcher {
                 reader,
                 fetched_at,
                 pool: self.budget.pool().clone(),
-                quota: 2 * ahead,
+                quota: self.budget.cut_quota(),
                 chunks: Vec::new(),
                 outcome: Ok(Rest::Some),
             })));
@@ -181,7 +182,10 @@ impl Fetcher {
                     chosen.push(candidate);
                 }
                 // Until the parked fetch returns, partitions that caught up since are polled here.
-                chosen.append(&mut guests);
+                // They may wait for `poll_duration`, so the other lanes stay free of them.
+                if lane == Lane::Quick(0) {
+                    chosen.append(&mut guests);
+                }
                 self.launch(node, lane, chosen, allowance, now);
             }
         }
@@ -200,10 +204,11 @@ impl Fetcher {
         }
         let config = self.config.clone();
         let share = self.share();
-        let most = match lane {
-            // Room is held for as long as the fetch is parked, so all parked fetches get an eighth.
-            Lane::Parked => self.budget.limit() / 8 / self.metadata.brokers.len().max(1),
-            Lane::Quick(_) => RESPONSE_BYTES.max(share),
+        let has_backlog = candidates.iter().any(|candidate| candidate.expected > 0);
+        let most = match has_backlog {
+            true => RESPONSE_BYTES.max(share),
+            // Room is held for as long as the fetch waits, so these get little of it.
+            false => self.budget.limit() / 16 / self.metadata.brokers.len().max(1),
         };
         let most = most.min(share * candidates.len()).min(config.fetch_max_bytes as usize);
         let hungry = candidates.iter().any(|candidate| candidate.hungry);
@@ -215,7 +220,10 @@ impl Fetcher {
             Lane::Quick(_) => self.options.poll_duration.min(config.fetch_max_wait),
         };
         let has_guests = lane != Lane::Parked && candidates.iter().any(|it| it.expected == 0);
-        self.flights.insert((node, lane), Flight { sent_at: now, reserved: max_bytes, has_guests });
+        self.flights.insert(
+            (node, lane),
+            Flight { sent_at: now, reserved: max_bytes, has_backlog, has_guests },
+        );
 
         let id = self.ids.next();
         let partitions = candidates.into_iter().filter_map(|Candidate { name, .. }| {
