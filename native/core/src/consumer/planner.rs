@@ -212,11 +212,15 @@ impl Fetcher {
         };
         let most = most.min(share * candidates.len()).min(config.fetch_max_bytes as usize);
         let hungry = candidates.iter().any(|candidate| candidate.hungry);
-        let Some(max_bytes) = allowance.reserve(most, hungry) else { return };
+        // No reader makes room until all partitions are placed, and that takes just one batch.
+        let unplaced = candidates.iter().any(|candidate| candidate.unplaced);
+        let Some(max_bytes) = allowance.reserve(most, hungry).or(unplaced.then_some(1)) else {
+            return;
+        };
 
         let max_wait = match lane {
             Lane::Parked => config.fetch_max_wait,
-            Lane::Quick(_) if candidates.iter().any(|it| it.unplaced) => Duration::ZERO,
+            Lane::Quick(_) if unplaced => Duration::ZERO,
             Lane::Quick(_) => self.options.poll_duration.min(config.fetch_max_wait),
         };
         let has_guests = lane != Lane::Parked && candidates.iter().any(|it| it.expected == 0);
