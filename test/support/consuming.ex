@@ -1,0 +1,119 @@
+defmodule KafkaClient.Test.Consuming do
+  @moduledoc "Starts consumers that end with the test, and waits for what they send, log and emit."
+
+  import ExUnit.Assertions
+  import ExUnit.Callbacks
+  import KafkaClient.Test.Case, only: [receive_records: 3]
+
+  alias KafkaClient.Consumer.Poller
+  alias KafkaClient.Test.{Cluster, Java, Proxy}
+
+  @doc """
+  Starts a poller whose processor is the caller. `target` is a cluster or a list of servers.
+  `:params` is short for `:consumer_params`.
+  """
+  def start_poller!(target, subscriptions, options \\ []) do
+    options = Keyword.put_new(options, :processor, self())
+    start!(Poller, target, subscriptions, options)
+  end
+
+  @doc "As `start_poller!/3`, for a `KafkaClient.Consumer`."
+  def start_consumer!(target, subscriptions, options),
+    do: start!(KafkaClient.Consumer, target, subscriptions, options)
+
+  @doc "Starts a proxy, and returns it with its servers."
+  def proxied(cluster) do
+    proxy = KafkaClient.Test.Case.start_proxy!(cluster)
+    {proxy, Proxy.servers(proxy)}
+  end
+
+  @doc "Creates a topic and seeds it, by the options of `Java.seed/4` and `:partitions` and `:configs`."
+  def seeded_topic!(cluster, count, options \\ []) do
+    {topic_options, options} = Keyword.split(options, [:partitions, :configs, :replicas])
+    topic = KafkaClient.Test.Case.create_topic!(cluster, topic_options)
+    Java.seed(cluster, topic, count, options)
+    topic
+  end
+
+  @doc "Receives and acks `count` records."
+  def consume(poller, count), do: receive_records(poller, count, &Poller.ack/1)
+
+  @doc "Receives and acks records until `:caught_up`."
+  def consume_all(poller), do: consume_all(poller, [])
+
+  @doc "Fails if the poller sends a record soon."
+  def refute_records(poller, timeout \\ 100) do
+    refute_receive {^poller, {:record, _}}, timeout
+    refute_received {^poller, {:records, _}}
+  end
+
+  @doc "The offsets of these records, or of those of one partition."
+  def offsets(records), do: Enum.map(records, & &1.offset)
+
+  def offsets(records, partition),
+    do: for(%{partition: ^partition} = it <- records, do: it.offset)
+
+  def values(records), do: Enum.map(records, & &1.value)
+
+  @doc "Records as `Java.read/3` returns them. Each partition keeps its order of delivery."
+  def as_read(records) do
+    records
+    |> Enum.map(&Map.drop(&1, [:port, :received_at]))
+    |> Enum.sort_by(&{&1.topic, &1.partition})
+  end
+
+  @doc "One partition's entry in `Poller.stats/1`."
+  def stats(server, partition), do: Poller.stats(server)[partition]
+
+  @doc "From now on the caller gets `{:log, pid, level, text}` for what any process logs."
+  def watch_logs do
+    id = :"#{__MODULE__}.#{System.unique_integer([:positive])}"
+    :ok = :logger.add_handler(id, __MODULE__, %{config: self()})
+    on_exit(fn -> :logger.remove_handler(id) end)
+  end
+
+  @doc "Waits for a line that `pid` logs at this level, and that matches. Returns it."
+  def assert_log(pid, level, pattern) do
+    assert_receive {:log, ^pid, ^level, text}
+    if text =~ pattern, do: text, else: assert_log(pid, level, pattern)
+  end
+
+  @doc "From now on the caller gets `{:event, pid, name, measurements, metadata}` for these events."
+  def watch_events(names) do
+    id = make_ref()
+    events = for name <- names, do: [:kafka_client, :consumer | List.wrap(name)]
+    :ok = apply(:telemetry, :attach_many, [id, events, &__MODULE__.forward_event/4, self()])
+    on_exit(fn -> apply(:telemetry, :detach, [id]) end)
+  end
+
+  @doc false
+  def forward_event([:kafka_client, :consumer | name], measurements, metadata, test),
+    do: send(test, {:event, self(), name, measurements, metadata})
+
+  @doc false
+  def log(%{msg: {:string, text}, level: level}, %{config: test}),
+    do: send(test, {:log, self(), level, IO.chardata_to_string(text)})
+
+  def log(_report, _config), do: :ok
+
+  defp start!(module, target, subscriptions, options) do
+    servers = if is_list(target), do: target, else: Cluster.servers(target)
+    {params, options} = Keyword.pop(options, :params)
+    options = [servers: servers, subscriptions: subscriptions, consumer_params: params] ++ options
+    start_supervised!({module, options}, id: make_ref(), restart: :temporary)
+  end
+
+  defp consume_all(poller, received) do
+    receive do
+      {^poller, :caught_up} ->
+        Enum.reverse(received)
+
+      {^poller, {kind, records}} when kind in [:record, :records] ->
+        Poller.ack(records)
+        consume_all(poller, Enum.reverse(List.wrap(records), received))
+    after
+      Application.fetch_env!(:ex_unit, :assert_receive_timeout) ->
+        flunk("received #{length(received)} records, but :caught_up never came")
+    end
+  end
+end
