@@ -112,6 +112,7 @@ defmodule KafkaClient.Test.ClientsTest do
     assert Admin.committed_offsets(cluster, group) == %{{topic, 1} => 3}
 
     Admin.delete_topic(cluster, topic)
-    assert_raise RuntimeError, ~r/no such partition/, fn -> Java.read(cluster, topic) end
+    Admin.create_topic(cluster, topic)
+    assert Java.read(cluster, topic) == []
   end
 end

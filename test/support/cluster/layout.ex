@@ -82,14 +82,17 @@ defmodule KafkaClient.Test.Cluster.Layout do
     end
   end
 
+  @doc "The JVM flags of `:test`, which spare the CPU, or of `:bench`."
+  def jvm_profile(name), do: ["-XX:-UsePerfData" | Map.fetch!(@jvm_profiles, name)]
+
   @doc "The arguments of `java` that run a node."
   def java_args(%{options: options} = layout, id) do
     archive = Cache.path(Distribution.class_archive(options.version))
 
     Enum.concat([
-      Map.fetch!(@jvm_profiles, options.jvm),
+      jvm_profile(options.jvm),
       if(File.exists?(archive), do: ["-XX:SharedArchiveFile=#{archive}"], else: []),
-      ["-XX:-UsePerfData", "-Djava.io.tmpdir=#{layout.directory}"],
+      ["-Djava.io.tmpdir=#{layout.directory}"],
       ["-Dorg.slf4j.simpleLogger.defaultLogLevel=#{System.get_env("KAFKA_LOG", "warn")}"],
       ["-Dorg.slf4j.simpleLogger.showDateTime=true"],
       options.jvm_args,

@@ -71,7 +71,18 @@ record Administering(Admin admin, Value request) {
       }
       topic = new NewTopic(text("topic"), placement);
     }
-    admin.createTopics(List.of(topic.configs(request.get("configs").strings()))).all().get();
+    topic.configs(request.get("configs").strings());
+    await(
+        () -> {
+          try {
+            admin.createTopics(List.of(topic)).all().get();
+            return true;
+          } catch (ExecutionException failure) {
+            // ZooKeeper holds on to the name of a deleted topic for a moment.
+            if (failure.getMessage().contains("marked for deletion")) return false;
+            throw failure;
+          }
+        });
     retry(this::endOffsets);
   }
 

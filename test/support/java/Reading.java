@@ -3,6 +3,7 @@ import java.time.Instant;
 import java.util.*;
 import java.util.concurrent.TimeoutException;
 import org.apache.kafka.clients.consumer.*;
+import org.apache.kafka.common.PartitionInfo;
 import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.serialization.ByteArrayDeserializer;
 
@@ -14,7 +15,7 @@ final class Reading {
     return new KafkaConsumer<>(properties, new ByteArrayDeserializer(), new ByteArrayDeserializer());
   }
 
-  static Object toEnd(Value request) throws TimeoutException {
+  static Object toEnd(Value request) throws Exception {
     String topic = request.get("topic").text();
     Integer only = request.get("partition").integer();
     var properties = request.properties();
@@ -23,7 +24,7 @@ final class Reading {
 
     try (var consumer = consumer(properties)) {
       var partitions =
-          consumer.partitionsFor(topic).stream()
+          partitionsOf(consumer, topic).stream()
               .filter(info -> only == null || only == info.partition())
               .map(info -> new TopicPartition(topic, info.partition()))
               .toList();
@@ -40,6 +41,17 @@ final class Reading {
       }
       records.sort(Comparator.comparingInt(ConsumerRecord::partition));
       return terms(records);
+    }
+  }
+
+  /** A broker that has just started, or that lags, may not know a topic that exists. */
+  private static List<PartitionInfo> partitionsOf(Consumer<?, ?> consumer, String topic)
+      throws InterruptedException {
+    var deadline = Instant.now().plusSeconds(10);
+    while (true) {
+      var partitions = consumer.partitionsFor(topic);
+      if (!partitions.isEmpty() || Instant.now().isAfter(deadline)) return partitions;
+      Thread.sleep(50);
     }
   }
 

@@ -7,7 +7,7 @@ defmodule KafkaClient.Test.Java.Bridge do
   use GenServer
 
   alias KafkaClient.Test.{Cache, Cluster, OsProcess}
-  alias KafkaClient.Test.Cluster.Distribution
+  alias KafkaClient.Test.Cluster.{Distribution, Layout}
 
   @quick %{
     "enable.metrics.push" => false,
@@ -15,6 +15,9 @@ defmodule KafkaClient.Test.Java.Bridge do
     "retry.backoff.max.ms" => 200,
     "retry.backoff.ms" => 20
   }
+
+  @doc "Starts the JVM unless it runs. With the profile `:bench`, it seeds faster but starts slower."
+  def start(profile \\ :test), do: GenServer.start(__MODULE__, profile, name: __MODULE__)
 
   @doc "Runs an operation of `Bridge.java`."
   def call(operation, arguments), do: request({:call, operation, Map.new(arguments)})
@@ -57,7 +60,7 @@ defmodule KafkaClient.Test.Java.Bridge do
   end
 
   defp request(request) do
-    unless Process.whereis(__MODULE__), do: GenServer.start(__MODULE__, [], name: __MODULE__)
+    unless Process.whereis(__MODULE__), do: start()
 
     case GenServer.call(__MODULE__, request, :infinity) do
       {:ok, result} -> result
@@ -66,9 +69,10 @@ defmodule KafkaClient.Test.Java.Bridge do
   end
 
   @impl true
-  def init([]) do
+  def init(profile) do
     args =
-      ~w(-Xmx2g -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData) ++
+      Layout.jvm_profile(profile) ++
+        ~w(-Xmx2g) ++
         ~w(-Xlog:disable -XX:+DisplayVMOutputToStderr) ++
         ["-Djava.io.tmpdir=#{OsProcess.scratch_directory()}"] ++
         ["-Dorg.slf4j.simpleLogger.defaultLogLevel=#{System.get_env("KAFKA_LOG", "off")}"] ++
