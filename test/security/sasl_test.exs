@@ -1,0 +1,218 @@
+defmodule KafkaClient.Security.SaslTest do
+  use KafkaClient.Test.Case, async: true
+
+  import KafkaClient.Test.{Logs, Secured}
+
+  alias KafkaClient.Consumer.Poller
+  alias KafkaClient.Error
+  alias KafkaClient.Test.Certificates
+
+  @password_mechanisms ~w(PLAIN SCRAM-SHA-256 SCRAM-SHA-512)
+
+  setup_all do
+    ca = Certificates.authority("ca")
+
+    listeners = [
+      sasl: sasl_listener(),
+      sasl_tls: sasl_listener(tls_listener(broker_certificate(ca))),
+      plain_only: sasl_listener(properties: %{"sasl.enabled.mechanisms" => "PLAIN"}),
+      renewing: sasl_listener(proxy: true, properties: %{"connections.max.reauth.ms" => 2500})
+    ]
+
+    cluster = start_cluster!(listeners: listeners)
+    Java.Admin.put_scram_user(cluster, "ann", password())
+    seeded = create_topic!(cluster)
+    Java.produce(cluster, seeded, ["first"])
+    [cluster: cluster, seeded: seeded, ca: ca]
+  end
+
+  defp bearer(provider, more \\ %{}) do
+    Map.merge(more, %{
+      "security.protocol" => "SASL_PLAINTEXT",
+      "sasl.mechanism" => "OAUTHBEARER",
+      "sasl.oauthbearer.token.provider" => provider
+    })
+  end
+
+  defp refusal(context, listener, params) do
+    assert %Error{reason: :authentication, message: message} =
+             read_first(context, listener, params)
+
+    refute message =~ "hunter2"
+    message
+  end
+
+  defp start_poller!(servers, topic, params) do
+    options = [servers: servers, subscriptions: [topic], consumer_params: params]
+    start_link_supervised!({Poller, [processor: self()] ++ options}, id: make_ref())
+  end
+
+  test "every mechanism logs in, with and without TLS", context do
+    tls = Map.put(trust(context.ca), "security.protocol", "SASL_SSL")
+
+    bearers = [
+      bearer(fn -> token("ann") end),
+      bearer({KafkaClient.Test.Secured, :token, ["ann"]})
+    ]
+
+    for params <- bearers ++ Enum.map(@password_mechanisms, &login(&1, "ann")) do
+      assert read_first(context, :sasl, params) == {:ok, "first"}
+      assert read_first(context, :sasl_tls, Map.merge(params, tls)) == {:ok, "first"}
+    end
+  end
+
+  test "the params that log Java in log us in", %{cluster: cluster} = context do
+    for {mechanism, module} <- [{"PLAIN", "plain.Plain"}, {"SCRAM-SHA-512", "scram.Scram"}] do
+      jaas = """
+      org.apache.kafka.common.security.#{module}LoginModule required // the service's own
+        username='ann' password=#{inspect(password())};
+      """
+
+      params = %{
+        "security.protocol" => "sasl_plaintext",
+        "sasl.mechanism" => mechanism,
+        "sasl.jaas.config" => jaas
+      }
+
+      assert [%{value: "first"}] =
+               Java.read(Cluster.servers(cluster, :sasl), context.seeded, properties: params)
+
+      assert read_first(context, :sasl, params) == {:ok, "first"}
+    end
+  end
+
+  test "a wrong password or user is refused", context do
+    for mechanism <- @password_mechanisms,
+        {user, password} <- [{"ann", "hunter2"}, {"eve", password()}] do
+      assert refusal(context, :sasl, login(mechanism, user, password)) =~
+               ~r/login was refused: .*(Invalid username or password|invalid credentials)/
+    end
+  end
+
+  test "a port that wants another login, or none, says which", context do
+    assert refusal(context, :plain_only, login("SCRAM-SHA-256", "ann")) =~ "only PLAIN"
+    assert refusal(context, :plaintext, login("PLAIN", "ann")) =~ "takes no login"
+    assert refusal(context, :plain_only, %{}) =~ "needs a login with PLAIN"
+    assert refusal(context, :sasl_tls, trust(context.ca)) =~ "needs a login with"
+  end
+
+  test "extensions travel with the token", %{cluster: cluster} = context do
+    proxy = start_proxy!(cluster, listener: :renewing)
+    Proxy.observe(proxy, :request, :sasl_authenticate)
+
+    extensions = %{
+      "sasl.jaas.config" => "OAuthBearerLoginModule required extension_pool='p 1';",
+      "sasl.oauthbearer.extensions" => ["cluster=c1"]
+    }
+
+    assert read_first(context, :renewing, bearer(fn -> token("ann") end, extensions)) ==
+             {:ok, "first"}
+
+    assert_receive {:frame, frame}
+    assert frame.bytes =~ "\x01pool=p 1\x01cluster=c1\x01\x01"
+  end
+
+  test "a provider's every failure is named, without what it held", context do
+    later = DateTime.add(DateTime.utc_now(), 60)
+
+    for {provider, cause} <- [
+          {fn -> {:ok, "hunter2", later} end, ~r/token was refused: .*invalid_token/},
+          {fn -> {:ok, "hunter2\x01a=b", later} end, "not one word"},
+          {fn -> {:ok, "hunter2", 3600} end, "has expired"},
+          {fn -> {:ok, "hunter2"} end, "returned {:ok, _}, not {:ok, token, expires_at}"},
+          {fn -> {:error, "the issuer is down"} end, "failed: the issuer is down"},
+          {fn -> {:error, {:http, 401, "hunter2"}} end, "failed: {:http, 401, _}"},
+          {fn -> raise "no credentials" end,
+           ~r/raised RuntimeError .no credentials. at .*sasl_test/},
+          {{Map, :fetch!, [%{secret: "hunter2"}, :token]}, "raised KeyError"},
+          {{Nowhere, :token, ["hunter2"]}, "UndefinedFunctionError at Nowhere.token/1"},
+          {fn -> exit({:timeout, ["hunter2"]}) end, "exited with {:timeout, _}"},
+          {fn -> Process.exit(self(), :kill) end, "exited with :killed"}
+        ] do
+      assert refusal(context, :sasl, bearer(provider)) =~ cause
+    end
+  end
+
+  test "a hanging provider blocks nothing, and is ended", %{cluster: cluster} = context do
+    test = self()
+
+    provider = fn ->
+      send(test, {:called, self()})
+      Process.sleep(:infinity)
+    end
+
+    poller = start_poller!(Cluster.servers(cluster, :sasl), context.seeded, bearer(provider))
+    assert_receive {:called, _}
+    assert Poller.stats(poller) == %{}
+    assert read_first(context, :sasl, bearer(fn -> token("ann") end)) == {:ok, "first"}
+
+    assert refusal(context, :sasl, bearer(provider, %{"sasl.login.read.timeout.ms" => 100})) =~
+             "did not return within 100ms"
+
+    assert_receive {:called, hanging}
+    monitor = Process.monitor(hanging)
+    assert_receive {:DOWN, ^monitor, :process, _, _}
+  end
+
+  test "sessions and tokens are renewed under load, and no connection is lost", %{
+    cluster: cluster
+  } do
+    proxy = start_proxy!(cluster, listener: :renewing)
+    topic = create_topic!(cluster)
+    calls = :counters.new(1, [])
+
+    # Every other call fails, which the last token must bridge.
+    provider = fn ->
+      :counters.add(calls, 1, 1)
+      if rem(:counters.get(calls, 1), 2) == 0, do: {:error, :busy}, else: token("ann", 4000)
+    end
+
+    logins = [
+      bearer(provider, %{"sasl.login.refresh.window.factor" => 0.5}),
+      login("PLAIN", "ann"),
+      login("SCRAM-SHA-512", "ann")
+    ]
+
+    pollers = for params <- logins, do: start_poller!(Proxy.servers(proxy), topic, params)
+    for poller <- pollers, do: assert_receive({^poller, :caught_up})
+
+    round = fn first ->
+      Java.seed(cluster, topic, 500, first: first)
+
+      for poller <- pollers do
+        offsets = poller |> receive_records(500, &Poller.ack/1) |> Enum.map(& &1.offset)
+        assert offsets == Enum.to_list(first..(first + 499))
+      end
+    end
+
+    round.(0)
+    greetings = Proxy.count(proxy, :api_versions)
+    handshakes = Proxy.count(proxy, :sasl_handshake)
+
+    # Three renewals of each fetch connection outlast any one session or token.
+    Enum.find(Stream.iterate(500, &(&1 + 500)), fn first ->
+      round.(first)
+      Proxy.count(proxy, :sasl_handshake) >= handshakes + 9 and :counters.get(calls, 1) >= 5
+    end)
+
+    assert Proxy.count(proxy, :api_versions) == greetings
+  end
+
+  test "a running client outlasts a refused login", %{cluster: cluster} = context do
+    proxy = start_proxy!(cluster, listener: :renewing)
+    topic = create_topic!(cluster)
+    Java.Admin.put_scram_user(cluster, "cy", password())
+    params = login("SCRAM-SHA-256", "cy")
+    eventually(fn -> read_first(context, :sasl, params) == {:ok, "first"} end)
+    poller = start_poller!(Proxy.servers(proxy), topic, params)
+    assert_receive {^poller, {:assigned, [_]}}
+
+    forward_logs(poller)
+    Java.Admin.put_scram_user(cluster, "cy", "changed")
+    assert await_log(~r/cannot connect.*login was refused/) =~ "still trying"
+
+    Java.produce(cluster, topic, ["after"])
+    Java.Admin.put_scram_user(cluster, "cy", password())
+    assert_receive {^poller, {:record, %{value: "after"}}}
+  end
+end
