@@ -16,6 +16,8 @@ mod member;
 mod protocol;
 mod pulse;
 mod requests;
+#[cfg(test)]
+mod tests;
 mod topics;
 
 pub use events::{Action, Answer, Call, Event, Outcomes, Ticket};
