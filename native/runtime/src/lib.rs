@@ -9,6 +9,7 @@ pub mod connection;
 pub mod consumer;
 pub mod security;
 
+mod group;
 mod inbox;
 mod reporter;
 mod tasks;

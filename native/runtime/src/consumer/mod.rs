@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use kafka_core::config::ConsumerConfig;
 use kafka_core::consumer::{Notification, Options, Subscriptions};
-use kafka_core::{Error, Reason, Result};
+use kafka_core::{Error, Result};
 use tokio::select;
 
 pub use self::assigner::{Assigner, Request};
@@ -72,7 +72,7 @@ impl Consumer {
             tasks.spawn(async move {
                 match assigner.config.group.clone() {
                     None => anonymous::run(assigner).await,
-                    Some(_) => Err(Error::new(Reason::InvalidOption, "groups are not built yet")),
+                    Some(group) => crate::group::run(assigner, group).await,
                 }
             });
             select! {
