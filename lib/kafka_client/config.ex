@@ -23,11 +23,10 @@ defmodule KafkaClient.Config do
   """
   @spec new!(role, keyword) :: t
   def new!(role, opts) do
-    option = Keyword.fetch!(@params_options, role)
     fixed = fixed(role, opts)
 
     {overrides, params} =
-      opts[option] |> entries(option) |> Enum.split_with(&(elem(&1, 0) in Map.keys(fixed)))
+      role |> params(opts) |> Enum.split_with(&(elem(&1, 0) in Map.keys(fixed)))
 
     for {key, _value} <- overrides,
         do: warn(role, "#{key} cannot be overridden. Use the #{inspect(option_for(key))} option.")
@@ -45,6 +44,13 @@ defmodule KafkaClient.Config do
       {:error, message} ->
         raise ArgumentError, message
     end
+  end
+
+  @doc "The role's params that are set, with their keys as text. They may hold secrets."
+  @spec params(role, keyword) :: [{String.t(), term}]
+  def params(role, opts) do
+    option = Keyword.fetch!(@params_options, role)
+    entries(opts[option], option)
   end
 
   @doc """

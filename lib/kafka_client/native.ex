@@ -34,6 +34,8 @@ defmodule KafkaClient.Native do
   def listen(_port), do: :erlang.nif_error(:not_loaded)
   def ack(_port, _first, _last), do: :erlang.nif_error(:not_loaded)
   def redeliver(_port, _age), do: :erlang.nif_error(:not_loaded)
+  def retry(_port, _offset), do: :erlang.nif_error(:not_loaded)
+  def outstanding(_port), do: :erlang.nif_error(:not_loaded)
   def open?(_port), do: :erlang.nif_error(:not_loaded)
 
   defp load do

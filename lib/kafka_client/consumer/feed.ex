@@ -103,6 +103,16 @@ defmodule KafkaClient.Consumer.Feed do
          do: Events.flow(:resume, {record[:topic], record[:partition]}, :load)
   end
 
+  @doc """
+  Has the records fetched again that have been unacked for `age` milliseconds, and returns their
+  number. Held records are then fetched again too, so that they do not overtake the older ones.
+  """
+  @spec redeliver(t, non_neg_integer) :: {non_neg_integer, t}
+  def redeliver(feed, age) do
+    Enum.each(feed.held, &Native.retry(feed.port, &1.offset))
+    {Native.redeliver(feed.port, age), %{feed | held: []}}
+  end
+
   defp take_all(feed, most, tuples) do
     case native_take(feed, most, tuples) do
       {:more, count, _age, tuples} when count < most -> take_all(feed, most - count, tuples)

@@ -30,6 +30,18 @@ defmodule KafkaClient.Consumer.Feeds do
     %__MODULE__{feeds: feeds, turns: :queue.filter(&is_map_key(feeds, &1), turns)}
   end
 
+  @spec all(t) :: %{KafkaClient.topic_partition() => Feed.t()}
+  def all(%{feeds: feeds}), do: feeds
+
+  @doc "Replaces a partition's feed with one that has had records removed."
+  @spec replace(t, Feed.t()) :: t
+  def replace(%{feeds: feeds, turns: turns}, feed) do
+    key = Feed.key(feed)
+    ended? = Feed.pending?(feeds[key]) and not Feed.pending?(feed)
+    turns = if ended?, do: :queue.delete(key, turns), else: turns
+    %__MODULE__{feeds: %{feeds | key => feed}, turns: turns}
+  end
+
   @spec pending?(t) :: boolean
   def pending?(%{turns: turns}), do: not :queue.is_empty(turns)
 

@@ -57,6 +57,11 @@ impl Ledger {
         self.bytes
     }
 
+    /// The unacked records that are not waiting to be delivered again.
+    pub fn records_out(&self) -> usize {
+        self.records - self.wanted
+    }
+
     pub fn wants_any(&self) -> bool {
         self.wanted > 0
     }
@@ -142,19 +147,29 @@ impl Ledger {
         self.wanted - before
     }
 
+    /// Wants the record at `offset` again, if it is out. Returns whether it was.
+    pub fn want(&mut self, offset: Offset) -> bool {
+        let wanted = self.change(offset, State::Out, State::Wanted).is_some();
+        self.wanted += usize::from(wanted);
+        wanted
+    }
+
     /// Delivers this record again, if it is wanted.
     pub fn deliver_again(&mut self, offset: Offset, now: Instant) -> bool {
+        let Some(delivery) = self.change(offset, State::Wanted, State::Out) else { return false };
+        delivery.at = now;
+        self.wanted -= 1;
+        true
+    }
+
+    /// Changes one record's state if it is `from`, and then returns its delivery.
+    fn change(&mut self, offset: Offset, from: State, to: State) -> Option<&mut Delivery> {
         let index = self.deliveries.partition_point(|delivery| delivery.last < offset);
-        let Some(delivery) = self.deliveries.get_mut(index) else { return false };
+        let delivery = self.deliveries.get_mut(index)?;
         let index = delivery.index_of(offset);
         let mark = &mut delivery.marks[index];
-        let wanted = mark.offset == offset && mark.state == State::Wanted;
-        if wanted {
-            mark.state = State::Out;
-            delivery.at = now;
-            self.wanted -= 1;
-        }
-        wanted
+        (mark.offset == offset && mark.state == from).then(|| mark.state = to)?;
+        Some(delivery)
     }
 
     fn first_wanted(&self) -> Option<Position> {

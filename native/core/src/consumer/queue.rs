@@ -142,11 +142,24 @@ impl Queue {
     /// Fetches the records again that have been unacked for at least `age`. They are delivered
     /// before any others, whatever the load. Returns how many there are.
     pub fn redeliver(&mut self, age: Duration, now: Instant) -> usize {
-        let count = if self.stopped { 0 } else { self.ledger.want_again(age, now) };
+        let count = self.ledger.want_again(age, now);
         if count > 0 {
             self.rewind();
         }
         count
+    }
+
+    /// As [`Queue::redeliver`], for one record.
+    pub fn retry(&mut self, offset: Offset) {
+        if self.ledger.want(offset) {
+            self.rewind();
+        }
+    }
+
+    /// How many records a reader still has to ack, and the first offset that is not acked.
+    pub fn outstanding(&self) -> (usize, Option<Offset>) {
+        let first = self.ledger.committable().filter(|_| self.ledger.unacked_records() > 0);
+        (self.ledger.records_out(), first.map(|position| position.offset))
     }
 
     /// Whether to tell the reader that it can take again.
@@ -264,8 +277,11 @@ impl Queue {
 
     /// Notes that no record comes before `position`. The queue must be empty.
     pub(super) fn pass(&mut self, position: Position) {
-        self.ledger.pass(position);
-        self.settle();
+        // Until the fetcher has seen a rewind, it knows nothing of the records that are wanted.
+        if !self.rewound {
+            self.ledger.pass(position);
+            self.settle();
+        }
     }
 
     pub(super) fn status(&mut self, wake: Wake) -> Status {

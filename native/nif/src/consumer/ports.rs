@@ -144,6 +144,18 @@ fn redeliver(id: PortId, age: Ex<Duration>) -> usize {
     shard(id).read().get(&id).map_or(0, |(port, _)| port.redeliver(age.0))
 }
 
+#[rustler::nif]
+fn retry(id: PortId, offset: i64) {
+    if let Some((port, _)) = shard(id).read().get(&id) {
+        port.retry(offset);
+    }
+}
+
+#[rustler::nif]
+fn outstanding(id: PortId) -> (usize, Option<i64>) {
+    shard(id).read().get(&id).map_or((0, None), |(port, _)| port.outstanding())
+}
+
 #[rustler::nif(name = "open?")]
 fn is_open(id: PortId) -> bool {
     shard(id).read().contains_key(&id)

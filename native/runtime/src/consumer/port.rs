@@ -60,6 +60,14 @@ impl Port {
         self.change(|queue| queue.redeliver(age, Instant::now())).0
     }
 
+    pub fn retry(&self, offset: Offset) {
+        self.change(|queue| queue.retry(offset));
+    }
+
+    pub fn outstanding(&self) -> (usize, Option<Offset>) {
+        self.queue.lock().outstanding()
+    }
+
     fn change<T>(&self, change: impl FnOnce(&mut Queue) -> T) -> (T, bool) {
         let mut queue = self.queue.lock();
         let (result, ring, signal) = (change(&mut queue), queue.poll_ring(), queue.poll_signal());

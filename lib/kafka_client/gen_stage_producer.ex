@@ -1,0 +1,152 @@
+defmodule KafkaClient.GenStageProducer do
+  @schema KafkaClient.Pipeline.Source.schema(
+            dispatcher: [
+              type: :any,
+              doc: "A `GenStage.Dispatcher`, as `module` or `{module, options}`."
+            ],
+            demand: [
+              type: {:in, [:forward, :accumulate]},
+              default: :forward,
+              doc: "With `:accumulate`, nothing is emitted before `GenStage.demand/2` says so."
+            ]
+          )
+
+  @moduledoc """
+  A GenStage producer whose events are Kafka records. It needs the `:gen_stage` package.
+
+      {:ok, producer} =
+        KafkaClient.GenStageProducer.start_link(
+          servers: ["localhost:9092"],
+          group_id: "billing",
+          subscriptions: ["orders"]
+        )
+
+      for record <- GenStage.stream([producer]) do
+        IO.inspect(record.value)
+        KafkaClient.Consumer.Poller.ack(record)
+      end
+
+  Ack every record with `KafkaClient.Consumer.Poller.ack/1`, also those that a stage filters out.
+  When a consumer exits or cancels, all that is unacked is emitted again.
+  [Pipelines](pipelines.md) has the details.
+
+  If the poller dies, the producer exits with its reason. The control calls of
+  `KafkaClient.Consumer.Poller` take a producer too.
+
+  ## Options
+
+  #{KafkaClient.Options.docs(@schema)}
+  """
+
+  @compile {:no_warn_undefined, GenStage}
+  @dialyzer :no_unknown
+
+  alias KafkaClient.Consumer.{Poller, Settings}
+  alias KafkaClient.Consumer.Poller.Server
+  alias KafkaClient.{Engine, Error}
+  alias KafkaClient.Pipeline.Source
+
+  @type option ::
+          Poller.option()
+          | {:dispatcher, module | {module, keyword}}
+          | {:demand, :forward | :accumulate}
+          | {:notify, GenServer.server()}
+
+  @enforce_keys [:source]
+  defstruct [:source, consumers: 0]
+
+  @typep t :: %__MODULE__{source: Source.t(), consumers: non_neg_integer}
+  @typep noreply :: {:noreply, [Poller.record()], t}
+
+  @doc "The producer bounds the time of its own stop, so its supervisor waits without limit."
+  @spec child_spec([option]) :: Supervisor.child_spec()
+  def child_spec(options), do: Engine.child_spec(__MODULE__, options)
+
+  @doc "Starts a producer. A wrong option raises `ArgumentError`."
+  @spec start_link([option]) :: GenServer.on_start()
+  def start_link(options) do
+    settings = settings!(options)
+    GenStage.start_link(__MODULE__, settings, Server.process_options(settings.name))
+  end
+
+  @doc """
+  Stops emitting for good, waits for the acks of what was emitted, and commits.
+
+  Call it before you stop the consumers, and nothing is repeated. The producer stays in its group
+  until it is stopped. `timeout` bounds the wait, and defaults to the `:drain` option. What is acked
+  by then is committed in any case.
+  """
+  @spec drain(GenServer.server(), timeout | nil) :: :ok | {:error, :timeout | Error.t()}
+  def drain(producer, timeout \\ nil)
+      when timeout in [nil, :infinity] or (is_integer(timeout) and timeout >= 0) do
+    drained = GenServer.call(producer, {:drain, timeout}, :infinity)
+    with :ok <- Poller.commit(producer), do: drained
+  end
+
+  @doc false
+  @spec settings!([option]) :: Settings.t()
+  def settings!(options), do: Settings.new!(options, @schema)
+
+  @doc false
+  @spec init(Settings.t()) :: {:producer, t, keyword}
+  def init(settings) do
+    dispatcher = if settings.dispatcher, do: [dispatcher: settings.dispatcher], else: []
+
+    # The buffer only ever holds what a departed consumer had asked for, and must not discard it.
+    {:producer, %__MODULE__{source: Source.start_link(settings)},
+     [demand: settings.demand, buffer_size: :infinity] ++ dispatcher}
+  end
+
+  @doc false
+  @spec handle_demand(pos_integer, t) :: noreply
+  def handle_demand(demand, state), do: emit(Source.ask(state.source, demand), state)
+
+  @doc false
+  @spec handle_subscribe(:consumer, keyword, GenServer.from(), t) :: {:automatic, t}
+  def handle_subscribe(:consumer, _options, _from, state) do
+    # A dispatcher sets the newcomer's demand against that of one who left, and tells us nothing.
+    send(self(), :subscribed)
+    {:automatic, %{state | consumers: state.consumers + 1}}
+  end
+
+  @doc false
+  @spec handle_cancel({:cancel | :down, term}, GenServer.from(), t) :: noreply
+  def handle_cancel(_reason, _from, state) do
+    source = Source.redeliver(state.source)
+    {:noreply, [], %{state | source: source, consumers: state.consumers - 1}}
+  end
+
+  @doc false
+  @spec handle_call(term, GenServer.from(), t) :: noreply
+  def handle_call({:drain, timeout}, from, state),
+    do: {:noreply, [], %{state | source: Source.drain(state.source, from, timeout)}}
+
+  def handle_call({:control, request}, from, state) do
+    Server.forward(state.source.poller, request, from)
+    {:noreply, [], state}
+  end
+
+  @doc false
+  @spec handle_info(term, t) :: noreply | {:stop, term, t}
+  def handle_info(message, state) do
+    case Source.handle_info(state.source, message) do
+      {:ok, source} -> emit(source, state)
+      {:stop, reason} -> {:stop, reason, state}
+    end
+  end
+
+  @doc false
+  @spec terminate(term, t) :: :ok
+  def terminate(_reason, state), do: Source.stop(state.source)
+
+  defp emit(source, %{consumers: 0} = state), do: {:noreply, [], %{state | source: source}}
+
+  defp emit(source, state) do
+    {runs, source} = Source.take(source)
+    {:noreply, events(runs), %{state | source: source}}
+  end
+
+  defp events([]), do: []
+  defp events([{_feed, records}]), do: records
+  defp events([{_feed, records} | runs]), do: records ++ events(runs)
+end
