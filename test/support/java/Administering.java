@@ -12,6 +12,7 @@ import org.apache.kafka.common.config.ConfigResource;
 import org.apache.kafka.common.errors.ElectionNotNeededException;
 import org.apache.kafka.common.errors.GroupIdNotFoundException;
 import org.apache.kafka.common.errors.RetriableException;
+import org.apache.kafka.common.errors.TopicExistsException;
 import org.apache.kafka.common.quota.*;
 import org.apache.kafka.common.resource.*;
 
@@ -71,24 +72,25 @@ record Administering(Admin admin, Value request) {
       }
       topic = new NewTopic(text("topic"), placement);
     }
-    topic.configs(request.get("configs").strings());
-    await(
-        () -> {
-          try {
-            admin.createTopics(List.of(topic)).all().get();
-            return true;
-          } catch (ExecutionException failure) {
-            // ZooKeeper holds on to the name of a deleted topic for a moment.
-            if (failure.getMessage().contains("marked for deletion")) return false;
-            throw failure;
-          }
-        });
+    admin.createTopics(List.of(topic.configs(request.get("configs").strings()))).all().get();
     retry(this::endOffsets);
   }
 
   private void deleteTopic() throws Exception {
     admin.deleteTopics(List.of(text("topic"))).all().get();
-    await(() -> !admin.listTopics().names().get().contains(text("topic")));
+    await(() -> !admin.listTopics().names().get().contains(text("topic")) && nameIsFree());
+  }
+
+  /** ZooKeeper holds on to the name of a topic until its replicas are gone. */
+  private boolean nameIsFree() throws Exception {
+    var topic = new NewTopic(text("topic"), 1, (short) 1);
+    try {
+      admin.createTopics(List.of(topic), new CreateTopicsOptions().validateOnly(true)).all().get();
+      return true;
+    } catch (ExecutionException failure) {
+      if (failure.getCause() instanceof TopicExistsException) return false;
+      throw failure;
+    }
   }
 
   private void addPartitions() throws Exception {
