@@ -8,6 +8,16 @@ defmodule KafkaClient.Native do
   @type client :: reference
   @type port_id :: non_neg_integer
 
+  # Producer
+  def producer_start(_config), do: :erlang.nif_error(:not_loaded)
+  def producer_send(_client, _record, _callback, _size), do: :erlang.nif_error(:not_loaded)
+  def producer_send_large(_client, _record, _callback, _size), do: :erlang.nif_error(:not_loaded)
+  def producer_release(_client, _charge), do: :erlang.nif_error(:not_loaded)
+  def producer_flush(_client), do: :erlang.nif_error(:not_loaded)
+  def producer_stop(_client), do: :erlang.nif_error(:not_loaded)
+  def producer_metrics(_client, _from), do: :erlang.nif_error(:not_loaded)
+  def producer_partitions(_client, _from, _topic), do: :erlang.nif_error(:not_loaded)
+
   # Settings
   def config_new(_role, _pairs, _token_provider), do: :erlang.nif_error(:not_loaded)
   def token_listen, do: :erlang.nif_error(:not_loaded)

@@ -62,6 +62,16 @@ impl Error {
         Self { reason, message: message.into(), partition: None, offset: None }
     }
 
+    /// A broker's code in Kafka's standard wording, followed by the broker's own words if they add
+    /// to it.
+    pub fn explained(code: ResponseError, detail: Option<&str>) -> Self {
+        let mut error = Self::from(code);
+        if let Some(detail) = detail.filter(|detail| !error.message.contains(detail)) {
+            error.message = format!("{} {detail}", error.message);
+        }
+        error
+    }
+
     /// Says what the error concerns, in front of its message.
     pub fn about(self, subject: impl Display) -> Self {
         Self { message: format!("{subject}: {}", self.message), ..self }

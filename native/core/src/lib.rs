@@ -9,6 +9,7 @@ pub mod cluster;
 pub mod config;
 pub mod consumer;
 pub mod group;
+pub mod producer;
 pub mod records;
 pub mod security;
 pub mod wire;

@@ -71,6 +71,11 @@ impl Pool {
         drop(spare);
     }
 
+    /// Frees the spare buffers past the limit, so that the next taker of a buffer need not.
+    pub fn trim(&self) {
+        drop(self.reuse(0));
+    }
+
     fn keeps(&self, capacity: usize) -> bool {
         capacity >= SMALLEST_KEPT && self.0.spare_limit > 0
     }

@@ -6,6 +6,7 @@ mod client;
 mod config;
 mod consumer;
 mod mailbox;
+mod producer;
 mod terms;
 mod tokens;
 

@@ -53,7 +53,8 @@ impl Mailbox {
         self.reply(from, |env, ()| atoms::ok().encode(env))
     }
 
-    fn send_with(&self, mut owned: OwnedEnv, build: impl for<'a> FnOnce(Env<'a>) -> Term<'a>) {
+    /// As [`Mailbox::send`], for a message with terms that are in `owned` already.
+    pub fn send_with(&self, mut owned: OwnedEnv, build: impl for<'a> FnOnce(Env<'a>) -> Term<'a>) {
         let _ = owned.send_and_clear(&self.0, |env| (atoms::engine(), build(env)).encode(env));
     }
 }

@@ -7,6 +7,7 @@
 pub mod cluster;
 pub mod connection;
 pub mod consumer;
+pub mod producer;
 pub mod security;
 
 mod group;

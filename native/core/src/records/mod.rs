@@ -21,7 +21,7 @@ pub use chunk::Chunk;
 pub use reader::{ReadOptions, Reader};
 pub use record::{Headers, Record, Records};
 pub use sealed::{SealedBatch, Sequence};
-pub use writer::{BatchWriter, NewRecord};
+pub use writer::{BatchWriter, ClosedBatch, NewRecord};
 
 /// The most that one batch may hold once decompressed. Brokers accept 1 MiB by default.
 ///

@@ -3,13 +3,10 @@
 use bytes::{BufMut, Bytes};
 use crc_fast::{CrcAlgorithm, Digest};
 
-use super::batch::{Batch, CHECKED_FROM, HEADER_BYTES, PREFIX_BYTES};
+use super::batch::{CHECKED_FROM, HEADER_BYTES, PREFIX_BYTES};
 use super::codec::{self, Codec};
-use super::index::Index;
-use super::record::Records;
-use super::writer::{BatchWriter, NewRecord};
 use crate::config::Compression;
-use crate::{Error, Pool, Reason, Result};
+use crate::{Error, Reason, Result};
 
 /// What lets a broker recognise a batch that it has already written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,11 +49,7 @@ pub struct SealedBatch {
 }
 
 impl SealedBatch {
-    pub(super) fn new(
-        records: Vec<u8>,
-        summary: Summary,
-        compression: Compression,
-    ) -> Result<Self> {
+    pub(super) fn new(records: Bytes, summary: Summary, compression: Compression) -> Result<Self> {
         if summary.count == 0 {
             return Err(Error::new(Reason::InvalidOption, "a record batch cannot be empty"));
         }
@@ -66,7 +59,7 @@ impl SealedBatch {
         if i32::try_from(HEADER_BYTES + body.len()).is_err() {
             return Err(Error::new(Reason::OversizedBatch, "a record batch cannot exceed 2 GiB"));
         }
-        Ok(Self { body: body.into(), summary, compression })
+        Ok(Self { body, summary, compression })
     }
 
     #[expect(clippy::len_without_is_empty, reason = "it is never empty")]
@@ -104,25 +97,5 @@ impl SealedBatch {
         let crc = (digest.finalize() as u32).to_be_bytes();
         header[CHECKED_FROM - crc.len()..CHECKED_FROM].copy_from_slice(&crc);
         [header.into(), self.body.clone()]
-    }
-
-    /// Two batches with half of the records each, for a broker that finds this one too large.
-    /// A single record cannot be split, and is an error.
-    pub fn split(&self) -> Result<(Self, Self)> {
-        let whole = Bytes::from(self.stamp(None).concat());
-        let mut index = Index::new(whole.clone());
-        index.add(&Batch::first(&whole)?, whole.len(), 0, false, &Pool::default())?;
-
-        let rewrite = |entries| {
-            let mut writer = BatchWriter::new(HEADER_BYTES + index.size.bytes / 2);
-            for record in Records::new(entries, &index.buffers) {
-                let (timestamp, key, value) = (record.timestamp, record.key, record.value);
-                let headers = &record.headers.collect::<Vec<_>>();
-                writer.append(&NewRecord { timestamp, key, value, headers });
-            }
-            writer.seal(self.compression)
-        };
-        let (front, back) = index.entries.split_at(self.len() / 2);
-        Ok((rewrite(front)?, rewrite(back)?))
     }
 }

@@ -1,9 +1,14 @@
 //! Encodes records into a batch as they are sent.
 
+use std::sync::OnceLock;
+
+use bytes::Bytes;
+
 use super::batch::HEADER_BYTES;
+use super::cursor::Cursor;
 use super::sealed::{SealedBatch, Summary};
-use crate::Result;
 use crate::config::Compression;
+use crate::{Buffer, Pool, Result};
 
 #[derive(Clone, Copy, Debug)]
 pub struct NewRecord<'a> {
@@ -13,18 +18,49 @@ pub struct NewRecord<'a> {
     pub headers: &'a [(&'a [u8], Option<&'a [u8]>)],
 }
 
+impl NewRecord<'_> {
+    /// Its size as the first record of a batch. A later place adds a few bytes.
+    #[inline]
+    pub fn size(&self) -> usize {
+        let len = self.encoded_len(0, 0);
+        varint_len(len as i64) + len
+    }
+
+    /// The size of a batch with only this record.
+    #[inline]
+    pub fn size_alone(&self) -> usize {
+        HEADER_BYTES + self.size()
+    }
+
+    /// Its length after its own length field.
+    #[inline]
+    fn encoded_len(&self, timestamp_delta: i64, index: usize) -> usize {
+        let header_len = |&(key, value)| nullable_len(Some(key)) + nullable_len(value);
+        1 + varint_len(timestamp_delta)
+            + varint_len(index as i64)
+            + nullable_len(self.key)
+            + nullable_len(self.value)
+            + varint_len(self.headers.len() as i64)
+            + self.headers.iter().map(header_len).sum::<usize>()
+    }
+}
+
 /// A batch that still takes records. The caller bounds its size, with
 /// [`size_with`](Self::size_with).
 #[derive(Debug)]
 pub struct BatchWriter {
-    records: Vec<u8>,
+    records: Buffer,
     summary: Summary,
 }
 
 impl BatchWriter {
     /// An empty batch with room to grow to this [`size`](Self::size).
     pub fn new(capacity: usize) -> Self {
-        let records = Vec::with_capacity(capacity.saturating_sub(HEADER_BYTES));
+        Self::in_buffer(Pool::default().buffer(capacity.saturating_sub(HEADER_BYTES)))
+    }
+
+    /// An empty batch that writes into this empty buffer.
+    pub fn in_buffer(records: Buffer) -> Self {
         Self { records, summary: Summary::default() }
     }
 
@@ -51,7 +87,7 @@ impl BatchWriter {
     #[inline]
     pub fn append(&mut self, record: &NewRecord) {
         let (len, delta) = (self.encoded_len(record), self.timestamp_delta(record));
-        let out = &mut self.records;
+        let out = &mut *self.records;
         out.reserve(varint_len(len as i64) + len);
         put_varint(out, len as i64);
         // A record's attributes are unused.
@@ -68,27 +104,77 @@ impl BatchWriter {
         self.summary.add(record.timestamp);
     }
 
-    /// Compresses the records. That can take long, so keep it off the BEAM's schedulers.
-    pub fn seal(self, compression: Compression) -> Result<SealedBatch> {
-        SealedBatch::new(self.records, self.summary, compression)
+    /// Visits the records so far.
+    pub fn each(&self, visit: impl FnMut(&NewRecord)) {
+        read_back(&self.records, self.summary, visit);
     }
 
-    /// The length of a record after its own length field.
+    pub fn close(self) -> ClosedBatch {
+        let Self { records, summary } = self;
+        ClosedBatch { records: records.freeze(), summary, sealed: OnceLock::new() }
+    }
+
+    /// Closes and seals in one step.
+    pub fn seal(self, compression: Compression) -> Result<SealedBatch> {
+        self.close().seal(compression)
+    }
+
     #[inline]
     fn encoded_len(&self, record: &NewRecord) -> usize {
-        let header_len = |&(key, value)| nullable_len(Some(key)) + nullable_len(value);
-        1 + varint_len(self.timestamp_delta(record))
-            + varint_len(self.summary.count as i64)
-            + nullable_len(record.key)
-            + nullable_len(record.value)
-            + varint_len(record.headers.len() as i64)
-            + record.headers.iter().map(header_len).sum::<usize>()
+        record.encoded_len(self.timestamp_delta(record), self.summary.count)
     }
 
     #[inline]
     fn timestamp_delta(&self, record: &NewRecord) -> i64 {
         if self.is_empty() { 0 } else { record.timestamp.wrapping_sub(self.summary.base_timestamp) }
     }
+}
+
+/// A batch that takes no more records. It keeps them readable, in case it has to be divided.
+#[derive(Debug)]
+pub struct ClosedBatch {
+    records: Bytes,
+    summary: Summary,
+    sealed: OnceLock<Result<SealedBatch>>,
+}
+
+impl ClosedBatch {
+    #[expect(clippy::len_without_is_empty, reason = "an empty one cannot be sealed")]
+    pub fn len(&self) -> usize {
+        self.summary.count
+    }
+
+    /// Its size on the wire without compression, header included.
+    pub fn size(&self) -> usize {
+        HEADER_BYTES + self.records.len()
+    }
+
+    pub fn each(&self, visit: impl FnMut(&NewRecord)) {
+        read_back(&self.records, self.summary, visit);
+    }
+
+    /// The first call compresses the records, and later ones share its result. That can take long,
+    /// so keep it off the BEAM's schedulers.
+    pub fn seal(&self, compression: Compression) -> Result<SealedBatch> {
+        let seal = || SealedBatch::new(self.records.clone(), self.summary, compression);
+        self.sealed.get_or_init(seal).clone()
+    }
+}
+
+fn read_back(records: &[u8], summary: Summary, mut visit: impl FnMut(&NewRecord)) {
+    let (mut cursor, mut headers) = (Cursor(records), Vec::new());
+    let mut next = || {
+        let (_length, _attributes) = (cursor.count()?, cursor.take(1)?);
+        let timestamp = summary.base_timestamp.wrapping_add(cursor.varint()?);
+        let (_index, key, value) = (cursor.count()?, cursor.nullable()?, cursor.nullable()?);
+        headers.clear();
+        for _ in 0..cursor.count()? {
+            headers.push(cursor.header()?);
+        }
+        visit(&NewRecord { timestamp, key, value, headers: &headers });
+        Some(())
+    };
+    (0..summary.count).for_each(|_| next().expect("the writer's own bytes are well formed"));
 }
 
 #[inline]

@@ -9,11 +9,6 @@ pub fn check(code: i16) -> Result<(), ResponseError> {
     ResponseError::try_from_code(code).map_or(Ok(()), Err)
 }
 
-/// Kafka's standard wording for a code.
-pub fn wording(code: ResponseError) -> String {
-    code.to_string()
-}
-
 /// What to do before trying a request again. A machine matches its own special codes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Recovery {

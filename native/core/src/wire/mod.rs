@@ -6,10 +6,12 @@ mod frames;
 mod message;
 mod pipeline;
 mod versions;
+mod wording;
 
 pub use api::Api;
-pub use codes::{Recovery, check, wording};
+pub use codes::{Recovery, check};
 pub use frames::{Frames, MAX_FRAME_BYTES};
 pub use message::{Request, decode, decode_response, encode, millis, text};
 pub use pipeline::Pipeline;
 pub use versions::{Greeting, Versions};
+pub use wording::wording;

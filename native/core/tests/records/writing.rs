@@ -21,6 +21,10 @@ fn numbered(records: &[Owned]) -> Vec<Owned> {
 }
 
 fn write(records: &[Owned], compression: Compression) -> SealedBatch {
+    writer(records).seal(compression).unwrap()
+}
+
+fn writer(records: &[Owned]) -> BatchWriter {
     let mut writer = BatchWriter::new(0);
     for Owned { timestamp, key, value, headers, .. } in records {
         let headers = &headers.iter().map(|(k, v)| (&k[..], v.as_deref())).collect::<Vec<_>>();
@@ -30,7 +34,7 @@ fn write(records: &[Owned], compression: Compression) -> SealedBatch {
         writer.append(&record);
         assert_eq!(writer.size(), predicted);
     }
-    writer.seal(compression).unwrap()
+    writer
 }
 
 fn read_back(batch: &SealedBatch) -> Vec<Owned> {
@@ -41,16 +45,15 @@ fn read_back(batch: &SealedBatch) -> Vec<Owned> {
 }
 
 #[test]
-fn what_is_written_reads_back_whole_or_split() {
+fn what_is_written_reads_back_and_can_be_copied_to_another_batch() {
     for seed in 0..200 {
         let records = numbered(&random_records(&mut Rng::with_seed(seed), 0));
         let batch = write(&records, COMPRESSIONS[seed as usize % 5]);
         assert_eq!(read_back(&batch), records, "seed {seed}");
-        if records.len() > 1 {
-            let (front, back) = batch.split().unwrap();
-            assert_eq!(read_back(&front), records[..records.len() / 2], "seed {seed}");
-            assert_eq!(read_back(&back), numbered(&records[records.len() / 2..]), "seed {seed}");
-        }
+
+        let mut copy = BatchWriter::new(0);
+        writer(&records).close().each(|record| copy.append(record));
+        assert_eq!(read_back(&copy.seal(Compression::None).unwrap()), records, "seed {seed}");
     }
 }
 
@@ -92,5 +95,4 @@ fn stamping_again_shares_the_records() {
 #[test]
 fn no_batch_is_ever_empty() {
     assert!(BatchWriter::new(0).seal(Compression::None).is_err());
-    assert!(write(&plain([0]), Compression::None).split().is_err());
 }

@@ -23,8 +23,9 @@ pub const KEYS: &[Key] = &[
     honoured("delivery.timeout.ms", POSITIVE, "120000",
         "The limit on a record's whole way. At least `linger.ms` plus `request.timeout.ms`."),
     honoured("linger.ms", NATURAL, "5", "How long a batch may wait for more records."),
-    honoured("batch.size", Integer(0, INT_MAX), "16384",
-        "The bytes at which a partition's batch is full."),
+    honoured("batch.size", Integer(0, INT_MAX), "262144",
+        "The bytes at which a partition's batch is full. Java's default is 16384, since it \
+         allocates each batch whole; ours grow as they fill."),
     honoured("max.request.size", Integer(1, INT_MAX), "1048576",
         "The largest request, and so the largest record."),
     honoured("internal.buffer_size", POSITIVE, "268435456",

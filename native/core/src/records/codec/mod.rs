@@ -63,14 +63,15 @@ impl Codec {
 }
 
 /// Compresses in a form that every Java client reads.
-pub(super) fn compress(compression: Compression, input: Vec<u8>) -> io::Result<Vec<u8>> {
-    match compression {
-        Compression::None => Ok(input),
+pub(super) fn compress(compression: Compression, input: Bytes) -> io::Result<Bytes> {
+    let compressed = match compression {
+        Compression::None => return Ok(input),
         Compression::Gzip { level } => gzip::compress(&input, level),
         Compression::Snappy => snappy::compress(&input),
         Compression::Lz4 => lz4::compress(&input),
         Compression::Zstd { level } => zstd::compress(&input, level),
-    }
+    };
+    compressed.map(Bytes::from)
 }
 
 fn within_limit(len: usize) -> Result<usize, Fault> {

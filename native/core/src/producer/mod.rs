@@ -1,0 +1,23 @@
+//! Turns records into Produce requests, and answers into exactly one outcome for each record.
+//!
+//! Callers append to the [`Accumulator`] from any thread. One task owns the [`Sender`], which takes
+//! batches from it at the last moment, so that they grow while the brokers are busy.
+
+mod accumulator;
+mod batch;
+mod flight;
+mod lane;
+mod metrics;
+mod partitioner;
+mod queues;
+mod sender;
+mod sequences;
+#[cfg(test)]
+mod tests;
+
+pub use accumulator::{Accepted, Accumulator, LARGE_RECORD_BYTES, Refused, Submission};
+pub use batch::{Outcome, Receipts, Written};
+pub use flight::{Answer, Flight, Part, Rejection};
+pub use metrics::Metric;
+pub use sender::{Sender, Step};
+pub use sequences::producer_id_request;

@@ -1,0 +1,142 @@
+//! One topic's batches that have not been sent yet.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Instant;
+
+use super::batch::{OpenBatch, Receipts};
+use super::partitioner::Partitioner;
+use crate::config::ProducerConfig;
+use crate::records::{BatchWriter, NewRecord};
+use crate::{Pool, Topic, TopicPartition};
+
+/// The queue for records that were sent before their topic's partitions were known.
+pub const UNROUTED: i32 = -1;
+
+/// Small, because senders wait while one such batch is dealt out to its partitions.
+const UNROUTED_BATCH_BYTES: usize = 32 * 1024;
+
+/// About what a batch takes besides its records: mostly the VM's environment for its callbacks.
+pub const BATCH_OVERHEAD: usize = 3 * 1024;
+
+pub struct Queues<R> {
+    topic: Topic,
+    pub partitioner: Partitioner,
+    pub batch_size: usize,
+    /// Once true, no record waits in the unrouted queue, so a new one overtakes none.
+    pub routed: bool,
+    /// The partition that each unrouted record asked for.
+    pub requested: VecDeque<Option<i32>>,
+    queues: BTreeMap<i32, Queue<R>>,
+}
+
+struct Queue<R> {
+    /// Only the last one takes records.
+    batches: VecDeque<OpenBatch<R>>,
+    /// The size of the last batch taken, which the next is likely to reach.
+    last_size: usize,
+}
+
+/// A batch that was added to a queue.
+pub struct Opened {
+    pub partition: TopicPartition,
+    pub created: Instant,
+    /// How many were there before it.
+    pub ahead: usize,
+}
+
+impl<R: Receipts> Queues<R> {
+    pub fn new(topic: Topic, config: &ProducerConfig) -> Self {
+        Self {
+            topic,
+            partitioner: Partitioner::default(),
+            batch_size: config.batch_size.min(config.max_request_size),
+            routed: false,
+            requested: VecDeque::new(),
+            queues: BTreeMap::new(),
+        }
+    }
+
+    /// The queue for a new record of this size.
+    #[inline]
+    pub fn admit(
+        &mut self,
+        requested: Option<i32>,
+        key: Option<&[u8]>,
+        size: usize,
+        config: &ProducerConfig,
+    ) -> i32 {
+        if !self.routed {
+            self.requested.push_back(requested);
+            return UNROUTED;
+        }
+        requested.unwrap_or_else(|| self.choose(key, size, config))
+    }
+
+    #[inline]
+    pub fn choose(&mut self, key: Option<&[u8]>, size: usize, config: &ProducerConfig) -> i32 {
+        let backlog = |partition| self.queues.get(&partition).map_or(0, |it| it.batches.len());
+        self.partitioner.choose(key, size, config, backlog)
+    }
+
+    /// Lets `fill` add `record` to the partition's last batch, or to a new one.
+    #[inline]
+    pub fn append(
+        &mut self,
+        partition: i32,
+        record: &NewRecord,
+        pool: &Pool,
+        now: impl FnOnce() -> Instant,
+        fill: impl FnOnce(&mut OpenBatch<R>),
+    ) -> Option<Opened> {
+        let mut expected = 0;
+        if let Some(queue) = self.queues.get_mut(&partition) {
+            expected = queue.last_size;
+            if let Some(last) = queue.batches.back_mut() {
+                let crowded = partition == UNROUTED && last.charge > UNROUTED_BATCH_BYTES;
+                if !crowded && last.records.size_with(record) <= self.batch_size {
+                    fill(last);
+                    return None;
+                }
+                expected = last.records.size();
+            }
+        }
+        let buffer = pool.buffer(expected.min(self.batch_size).max(record.size()));
+        let mut batch = OpenBatch::new(BatchWriter::in_buffer(buffer), now());
+        fill(&mut batch);
+        Some(self.push(partition, batch))
+    }
+
+    pub fn push(&mut self, partition: i32, mut batch: OpenBatch<R>) -> Opened {
+        let empty = || Queue { batches: VecDeque::new(), last_size: 0 };
+        let batches = &mut self.queues.entry(partition).or_insert_with(empty).batches;
+        let (created, ahead) = (batch.created, batches.len());
+        batch.charge += BATCH_OVERHEAD;
+        batches.push_back(batch);
+        Opened { partition: self.topic.partition(partition), created, ahead }
+    }
+
+    /// The oldest batch, and whether it is full.
+    pub fn front(&self, partition: i32) -> Option<(&OpenBatch<R>, bool)> {
+        let batches = &self.queues.get(&partition)?.batches;
+        let front = batches.front()?;
+        Some((front, batches.len() > 1 || front.records.size() >= self.batch_size))
+    }
+
+    pub fn pop(&mut self, partition: i32) -> Option<OpenBatch<R>> {
+        let queue = self.queues.get_mut(&partition)?;
+        let batch = queue.batches.pop_front()?;
+        queue.last_size = batch.records.size();
+        Some(batch)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.queues.values().all(|queue| queue.batches.is_empty())
+    }
+
+    pub fn into_batches(self) -> impl Iterator<Item = (TopicPartition, OpenBatch<R>)> {
+        self.queues.into_iter().flat_map(move |(partition, queue)| {
+            let partition = self.topic.partition(partition);
+            queue.batches.into_iter().map(move |batch| (partition.clone(), batch))
+        })
+    }
+}

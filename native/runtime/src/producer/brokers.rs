@@ -1,0 +1,133 @@
+//! The producer's sockets, and the requests on them.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kafka_core::cluster::{Hint, Metadata, NodeId};
+use kafka_core::config::{Acks, Compression, ProducerConfig};
+use kafka_core::producer::{Answer, Flight, Written};
+use kafka_core::{Error, Pool, Reason, Result};
+use kafka_protocol::messages::ProduceRequest;
+use tokio::select;
+use tokio::sync::oneshot;
+use tokio::task::yield_now;
+use tokio::time::sleep;
+
+use crate::Tasks;
+use crate::cluster::{Cluster, Link};
+use crate::connection::Connection;
+
+pub struct Brokers {
+    cluster: Cluster,
+    config: Arc<ProducerConfig>,
+    brokers: HashMap<NodeId, Broker>,
+    connecting: Tasks<(NodeId, Option<Connection>)>,
+    flying: Tasks<Landing>,
+}
+
+struct Broker {
+    link: Link,
+    connection: Option<Connection>,
+    connecting: bool,
+    /// Closed once the last flight is in the socket's queue.
+    last_queued: Option<oneshot::Receiver<()>>,
+}
+
+pub struct Landing {
+    pub flight: Flight,
+    pub answers: Vec<Answer>,
+    pub hints: Vec<Hint>,
+}
+
+impl Brokers {
+    pub fn new(cluster: Cluster, config: ProducerConfig) -> Self {
+        let (connecting, flying) = Default::default();
+        Self { cluster, config: Arc::new(config), brokers: HashMap::new(), connecting, flying }
+    }
+
+    /// Whether the broker's socket is open. If not, this starts to open it.
+    pub fn connected(&mut self, node: NodeId) -> bool {
+        let broker = self.brokers.entry(node).or_insert_with(|| Broker {
+            link: self.cluster.own_link(node, Pool::default()),
+            connection: None,
+            connecting: false,
+            last_queued: None,
+        });
+        let open = broker.connection.as_ref().is_some_and(Connection::is_open);
+        if !open && !broker.connecting {
+            broker.connecting = true;
+            let (link, pause) = (broker.link.clone(), self.config.client.reconnect_backoff.first);
+            self.connecting.spawn(async move {
+                // The link reports its failures, but does not back off after all of them.
+                let connection = link.connect().await.ok();
+                if connection.is_none() {
+                    sleep(pause).await;
+                }
+                (node, connection)
+            });
+        }
+        open
+    }
+
+    /// Flights are compressed side by side, and reach the socket in calling order.
+    pub fn send(&mut self, flight: Flight) {
+        let (queued, next) = oneshot::channel();
+        let broker = self.brokers.get_mut(&flight.node);
+        let (connection, previous) =
+            broker.map_or((None, None), |it| (it.connection.clone(), it.last_queued.replace(next)));
+        let config = self.config.clone();
+        self.flying.spawn(async move {
+            let landed = fly(&flight, &config, connection, previous, queued).await;
+            let (answers, hints) = landed.unwrap_or_else(|it| (flight.answer_all(Err(it)), vec![]));
+            Landing { flight, answers, hints }
+        });
+    }
+
+    /// Waits for a flight to end, or for a try at connecting, which gives `None`.
+    pub async fn next(&mut self) -> Option<Landing> {
+        select! {
+            landing = self.flying.next() => Some(landing),
+            (node, connection) = self.connecting.next() => {
+                let broker = self.brokers.get_mut(&node)?;
+                (broker.connection, broker.connecting) = (connection, false);
+                None
+            }
+        }
+    }
+
+    /// Lets go of the brokers that have left the cluster.
+    pub fn keep(&mut self, metadata: &Metadata) {
+        self.brokers.retain(|node, it| it.connecting || metadata.brokers.contains_key(node));
+    }
+}
+
+async fn fly(
+    flight: &Flight,
+    config: &ProducerConfig,
+    connection: Option<Connection>,
+    previous: Option<oneshot::Receiver<()>>,
+    queued: oneshot::Sender<()>,
+) -> Result<(Vec<Answer>, Vec<Hint>)> {
+    if config.compression != Compression::None {
+        for part in &flight.parts {
+            part.records.seal(config.compression)?;
+            yield_now().await;
+        }
+    }
+    if let Some(previous) = previous {
+        let _ = previous.await;
+    }
+    let closed = || Error::new(Reason::Unreachable, "the connection closed");
+    let connection = connection.filter(Connection::is_open).ok_or_else(closed)?;
+    let request = flight.request(connection.version::<ProduceRequest>()?, config)?;
+    if config.acks == Acks::None {
+        let written = connection.send_unanswered(request);
+        drop(queued);
+        written.await?;
+        return Ok((flight.answer_all(Ok(Written::default())), Vec::new()));
+    }
+    let response = connection.send_encoded::<ProduceRequest>(request, Duration::ZERO);
+    drop(queued);
+    Ok(flight.read(&response.await?))
+}

@@ -1,0 +1,111 @@
+defmodule KafkaClient.Producer.VmTest do
+  # These count what the whole VM holds, so each runs in a VM of its own.
+  use KafkaClient.Test.Case, async: true
+
+  alias KafkaClient.Test.OsProcess
+
+  test "clients that come and go leave nothing behind, and the VM halts with some open", ctx do
+    topic = create_topic!(ctx.cluster)
+
+    script =
+      quote do
+        alias KafkaClient.{Consumer.Poller, Producer, Test.Resources, Test.Wait}
+        {servers, topic} = unquote({ctx.servers, topic})
+        record = %{topic: topic, value: "v"}
+        {:ok, producer} = Producer.start_link(servers: servers)
+        [{:ok, _record}] = Enum.to_list(Producer.sync_send(producer, [record], 60_000))
+
+        cycle = fn n, stale ->
+          options = [servers: servers, subscriptions: [topic], processor: self()]
+          {:ok, poller} = Poller.start_link(options)
+          {:ok, other} = Producer.start_link(servers: servers)
+
+          for each <- [producer, other],
+              do: :ok = Producer.send(each, record, on_completion: & &1)
+
+          received = receive do: ({^poller, {:record, received}} -> received)
+
+          for client <- [poller, other] do
+            Process.unlink(client)
+            if rem(n, 2) == 0, do: GenServer.stop(client), else: Process.exit(client, :kill)
+          end
+
+          Stream.repeatedly(fn -> receive do: (_ -> true), after: (0 -> false) end)
+          |> Enum.find(&(not &1))
+
+          :erlang.garbage_collect()
+          :ok = Poller.ack(stale)
+          Enum.take([received | stale], 10)
+        end
+
+        stale = Enum.reduce(1..20, [], cycle)
+        before = Resources.sample()
+        Enum.reduce(1..500, stale, cycle)
+
+        Wait.eventually(fn ->
+          now = Resources.sample()
+
+          ExUnit.Assertions.assert(
+            now.sockets <= before.sockets and now.threads <= before.threads
+          )
+
+          ExUnit.Assertions.assert(now.memory < before.memory + 32_000_000)
+        end)
+
+        for _ <- 1..10_000, do: Producer.send(producer, record, on_completion: & &1)
+        IO.puts("halting")
+        System.halt(0)
+      end
+
+    assert run(script) =~ "halting"
+  end
+
+  test "with the broker away, memory levels off and each accepted record gets one result" do
+    script =
+      quote do
+        alias KafkaClient.{Producer, Test.Resources}
+        Logger.configure(level: :none)
+        limit = 32_000_000
+        timeouts = %{"delivery.timeout.ms" => 5000, "request.timeout.ms" => 1000}
+        params = Map.put(timeouts, "internal.buffer_size", limit)
+        servers = [unquote("127.0.0.1:#{Ports.reserve()}")]
+        {:ok, producer} = Producer.start_link(servers: servers, producer_params: params)
+        results = :counters.new(1, [])
+        before = Resources.sample().memory
+
+        flood = fn _sender ->
+          Enum.count(1..100_000, fn n ->
+            callback = fn {:error, :timeout} -> :counters.add(results, 1, min(n, 1)) end
+            Producer.send(producer, %{topic: "t", value: "v"}, on_completion: callback) == :ok
+          end)
+        end
+
+        accepted = 1..8 |> Task.async_stream(flood, timeout: :infinity) |> Enum.map(&elem(&1, 1))
+        growth = Resources.sample().memory - before
+        Producer.stop(producer)
+        IO.inspect({Enum.sum(accepted), :counters.get(results, 1), growth / limit}, label: "seen")
+      end
+
+    [_line | seen] = Regex.run(~r/seen: {(\d+), (\d+), (.+)}/, run(script))
+    [accepted, results, growth] = Enum.map(seen, &elem(Float.parse(&1), 0))
+    assert accepted == results and accepted > 0 and accepted < 800_000
+    assert growth < 2
+  end
+
+  # Compiled as a module, because a function from `eval` carries its whole source with it.
+  defp run(body) do
+    module =
+      quote do
+        defmodule Script do
+          require ExUnit.Assertions
+          def run, do: unquote(body)
+        end
+
+        {:ok, _started} = Application.ensure_all_started(:kafka_client)
+        Script.run()
+      end
+
+    path = Application.app_dir(:kafka_client, "ebin")
+    OsProcess.run!("elixir", ["-pa", path, "-e", Macro.to_string(module)], 200_000)
+  end
+end
