@@ -53,6 +53,11 @@ defmodule KafkaClient.Config do
     entries(opts[option], option)
   end
 
+  @doc "Reads another option that is written like params, such as a topic's configs, as text."
+  @spec pairs!(params | nil, atom) :: [{String.t(), String.t()}]
+  def pairs!(params, option),
+    do: for({key, value} <- entries(params, option), do: {key, text(value, key)})
+
   @doc """
   Hides the params in functions, which print nothing of what they hold. Options pass through this
   before they go anywhere that may be printed: a child spec, a state, or `Keyword.validate!/2`.

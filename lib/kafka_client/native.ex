@@ -8,6 +8,10 @@ defmodule KafkaClient.Native do
   @type client :: reference
   @type port_id :: non_neg_integer
 
+  # Admin
+  def admin_start(_config), do: :erlang.nif_error(:not_loaded)
+  def admin_call(_client, _from, _request), do: :erlang.nif_error(:not_loaded)
+
   # Producer
   def producer_start(_config), do: :erlang.nif_error(:not_loaded)
   def producer_send(_client, _record, _callback, _size), do: :erlang.nif_error(:not_loaded)

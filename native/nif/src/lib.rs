@@ -2,6 +2,7 @@
 //!
 //! A NIF decodes its arguments, makes one call and encodes the result. None waits on the network.
 
+mod admin;
 mod client;
 mod config;
 mod consumer;

@@ -21,5 +21,6 @@ mod tests;
 mod topics;
 
 pub use events::{Action, Answer, Call, Event, Outcomes, Ticket};
+pub use formats::read_assignment;
 pub use member::Member;
 pub use requests::{Commit, Identity, OffsetLookup};

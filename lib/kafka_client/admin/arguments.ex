@@ -1,0 +1,86 @@
+defmodule KafkaClient.Admin.Arguments do
+  @moduledoc false
+  # Checks an admin call's arguments in the caller, so that a wrong one cannot stop the admin.
+
+  alias KafkaClient.{Config, Options}
+
+  @int16 0x7FFF
+  @int32 0x7FFFFFFF
+  @int64 0x7FFFFFFFFFFFFFFF
+
+  @topic_schema [
+    partitions: [type: :any],
+    replication_factor: [type: :any],
+    configs: [type: :any]
+  ]
+
+  @spec name!(term) :: String.t()
+  def name!(name) do
+    if is_binary(name) and byte_size(name) <= @int16 and String.valid?(name),
+      do: name,
+      else: refuse("the name of a topic or group", name)
+  end
+
+  @spec names!(term) :: [String.t()]
+  def names!(names), do: names |> each!("a list of names", &name!/1) |> Enum.uniq()
+
+  @spec partitions!(term) :: [KafkaClient.topic_partition()]
+  def partitions!(partitions), do: each!(partitions, "a list of partitions", &partition!/1)
+
+  @spec group_partitions!(term) :: [{String.t(), [KafkaClient.topic_partition()]}]
+  def group_partitions!(groups),
+    do: pairs!(groups, "groups with their partitions", &name!/1, &partitions!/1)
+
+  @spec counts!(term) :: [{String.t(), pos_integer}]
+  def counts!(counts), do: pairs!(counts, "topics with their counts", &name!/1, &count!/1)
+
+  @spec positions!(term) :: [{KafkaClient.topic_partition(), term}]
+  def positions!(positions),
+    do: pairs!(positions, "partitions with their positions", &partition!/1, &position!/1)
+
+  @spec new_topics!(term) :: [{String.t(), integer | nil, integer | nil, [{binary, binary}]}]
+  def new_topics!(topics), do: each!(topics, "a list of topics", &new_topic!/1)
+
+  defp new_topic!({name, options}) when is_list(options) do
+    %{partitions: count, replication_factor: factor, configs: configs} =
+      Options.validate!(options, @topic_schema)
+
+    {name!(name), count && count!(count),
+     factor && integer!(factor, 1..@int16, "a replication factor"),
+     Config.pairs!(configs, :configs)}
+  end
+
+  defp new_topic!({name, count}), do: new_topic!({name, partitions: count})
+  defp new_topic!(name), do: new_topic!({name, []})
+
+  defp partition!({topic, number}), do: {name!(topic), integer!(number, 0..@int32, "a partition")}
+  defp partition!(other), do: refuse("{topic, partition}", other)
+
+  defp position!(edge) when edge in [:earliest, :latest], do: edge
+  defp position!({:timestamp, time}), do: {:timestamp, integer!(time, 0..@int64, "a timestamp")}
+  defp position!({:offset, offset}), do: {:offset, integer!(offset, 0..@int64, "an offset")}
+  defp position!(offset), do: position!({:offset, offset})
+
+  defp count!(count), do: integer!(count, 1..@int32, "a count of partitions")
+
+  defp integer!(value, range, what) do
+    case Options.integer(value, range) do
+      {:ok, integer} -> integer
+      :error -> refuse("#{what} from #{range.first} to #{range.last}", value)
+    end
+  end
+
+  defp pairs!(pairs, what, check_key, check_value) do
+    each!(pairs, "a map of " <> what, fn
+      {key, value} -> {check_key.(key), check_value.(value)}
+      _other -> refuse("a map of " <> what, pairs)
+    end)
+  end
+
+  defp each!(items, what, check),
+    do: if(Enumerable.impl_for(items), do: Enum.map(items, check), else: refuse(what, items))
+
+  @spec refuse(String.t(), term) :: no_return
+  defp refuse(what, got),
+    do: raise(ArgumentError, "expected #{what}, got: #{inspect(got, printable_limit: 100)}")
+end
