@@ -4,7 +4,8 @@ defmodule KafkaClient.Consumer.Feeds do
 
   alias KafkaClient.Consumer.{Feed, Poller}
 
-  defstruct feeds: %{}, turns: :queue.new()
+  @enforce_keys [:feeds, :turns]
+  defstruct @enforce_keys
 
   @typedoc "A partition has a turn exactly while its feed is pending."
   @type t :: %__MODULE__{
@@ -13,7 +14,7 @@ defmodule KafkaClient.Consumer.Feeds do
         }
 
   @spec new() :: t
-  def new, do: %__MODULE__{}
+  def new, do: %__MODULE__{feeds: %{}, turns: :queue.new()}
 
   @doc "Takes in a feed from the poller."
   @spec put(t, Feed.t()) :: t

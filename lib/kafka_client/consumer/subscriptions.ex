@@ -76,8 +76,8 @@ defmodule KafkaClient.Consumer.Subscriptions do
 
   # No other modifier changes what a pattern finds in one line of ASCII.
   defp pattern!(regex) do
-    modifiers =
-      with letters when is_binary(letters) <- Regex.opts(regex), do: to_charlist(letters)
+    # Letters or atoms, by Elixir version.
+    modifiers = regex |> Regex.opts() |> List.wrap() |> Enum.flat_map(&letters/1)
 
     cond do
       ?x in modifiers or :extended in modifiers -> invalid!("a Regex", "without `x`", regex)
@@ -85,6 +85,8 @@ defmodule KafkaClient.Consumer.Subscriptions do
       true -> Regex.source(regex)
     end
   end
+
+  defp letters(modifier), do: if(is_binary(modifier), do: to_charlist(modifier), else: [modifier])
 
   @spec invalid!(String.t(), String.t(), term) :: no_return
   defp invalid!(subject, allowed, value),
