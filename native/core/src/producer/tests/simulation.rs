@@ -84,8 +84,7 @@ impl World {
             accepted: Vec::new(),
             results: BTreeMap::new(),
         };
-        // So that the epochs run out now and then.
-        world.sender.handle_producer_id(1, i16::MAX - 4);
+        world.sender.handle_producer_id(1, if epochs_run_out(seed) { i16::MAX - 4 } else { 0 });
         for _ in 0..1500 {
             world.step(true);
         }
@@ -249,8 +248,10 @@ impl World {
 
     fn check_once_and_in_order(&self, seed: u64) {
         for log in &self.logs {
-            let wrong = log.records.windows(2).find(|pair| pair[0] >= pair[1]);
-            assert_eq!(wrong, None, "seed {seed}");
+            assert_eq!(BTreeSet::from_iter(&log.records).len(), log.records.len(), "seed {seed}");
+            // A new producer id does not fence the old, so a record that failed can land late.
+            let fenced = |number: &&u32| self.results[number].is_ok() || !epochs_run_out(seed);
+            assert!(log.records.iter().filter(fenced).is_sorted(), "seed {seed}");
         }
     }
 
@@ -267,6 +268,10 @@ fn contents(flight: &Flight) -> Vec<Sent> {
         size: part.records.size(),
     };
     flight.parts.iter().map(sent).collect()
+}
+
+fn epochs_run_out(seed: u64) -> bool {
+    seed % 2 == 1
 }
 
 fn seeds() -> std::ops::Range<u64> {
