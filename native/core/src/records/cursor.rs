@@ -62,20 +62,22 @@ impl<'a> Cursor<'a> {
         let (raw, rest) = match self.0 {
             [a @ ..0x80, rest @ ..] => (u64::from(*a), rest),
             [a, b @ ..0x80, rest @ ..] => (u64::from(a & 0x7f) | u64::from(*b) << 7, rest),
-            bytes => long_varint(bytes).map(|(raw, len)| (raw, &bytes[len..]))?,
+            bytes => long_varint(bytes)?,
         };
         self.0 = rest;
         Some(raw)
     }
 }
 
-#[inline]
-fn long_varint(bytes: &[u8]) -> Option<(u64, usize)> {
+// Out of line, so that the common lengths keep the registers.
+#[cold]
+#[inline(never)]
+fn long_varint(bytes: &[u8]) -> Option<(u64, &[u8])> {
     let mut raw = 0;
     for (index, byte) in bytes.iter().take(10).enumerate() {
         raw |= u64::from(byte & 0x7f) << (7 * index);
         if *byte < 0x80 {
-            return Some((raw, index + 1));
+            return Some((raw, &bytes[index + 1..]));
         }
     }
     None

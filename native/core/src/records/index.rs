@@ -19,7 +19,7 @@ const SMALLEST_RECORD: usize = 7;
 pub(super) const FRAME: u32 = 0;
 
 /// One record that has been checked.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Entry {
     pub offset: Offset,
     pub timestamp: i64,
@@ -54,7 +54,7 @@ impl Entry {
 }
 
 /// Where a key or a value lies in its buffer.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Field {
     pub end: u32,
     /// Negative for null.
@@ -179,16 +179,13 @@ fn parse(batch: &Batch, source: Source, entries: &mut Vec<Entry>) -> Result<Size
     if count > MAX_BATCH_RECORDS {
         return Err(Fault::TooManyRecords);
     }
-    entries.reserve(count);
+
+    let before = entries.len();
+    walk(source, count, entries)?;
 
     let append_time = batch.append_time();
-    let mut cursor = Cursor(source.bytes);
-    let mut previous = batch.base_offset - 1;
-    let mut headers = 0;
-    for _ in 0..count {
-        let Some(mut entry) = parse_record(&mut cursor, source) else {
-            return Err(Fault::Record);
-        };
+    let (mut previous, mut headers) = (batch.base_offset - 1, 0);
+    for entry in &mut entries[before..] {
         entry.offset = batch.base_offset.wrapping_add(entry.offset);
         entry.timestamp = append_time.unwrap_or(batch.base_timestamp.wrapping_add(entry.timestamp));
         if entry.offset <= previous {
@@ -196,40 +193,49 @@ fn parse(batch: &Batch, source: Source, entries: &mut Vec<Entry>) -> Result<Size
         }
         previous = entry.offset;
         headers += entry.headers as usize;
-        entries.push(entry);
     }
     if previous > batch.last_offset {
         return Err(Fault::Offsets);
     }
-    if !cursor.0.is_empty() {
-        return Err(Fault::Count);
-    }
     Ok(Size { bytes: source.bytes.len(), headers })
 }
 
-/// The next record, with its offset and timestamp still relative to the batch's.
+/// The hottest loop. It stands alone and does little, so that its state fits in registers.
+#[inline(never)]
+fn walk(source: Source, count: usize, entries: &mut Vec<Entry>) -> Result<(), Fault> {
+    let (mut cursor, before) = (Cursor(source.bytes), entries.len());
+    entries.resize(before + count, Entry { buffer: source.buffer, ..Entry::default() });
+    for entry in &mut entries[before..] {
+        parse_record(&mut cursor, source.end, entry).ok_or(Fault::Record)?;
+    }
+    if cursor.0.is_empty() { Ok(()) } else { Err(Fault::Count) }
+}
+
+/// Reads the next record, leaving its offset and timestamp relative to the batch's.
 #[inline(always)]
-fn parse_record(cursor: &mut Cursor, source: Source) -> Option<Entry> {
-    let start = source.end - cursor.0.len();
+fn parse_record(cursor: &mut Cursor, source_end: usize, entry: &mut Entry) -> Option<()> {
+    entry.start = (source_end - cursor.0.len()) as u32;
     let len = cursor.count()?;
     let mut record = Cursor(cursor.take(len)?);
-    let end = source.end - cursor.0.len();
+    let end = source_end - cursor.0.len();
+    entry.end = end as u32;
 
     let [_attributes] = record.array()?;
-    let timestamp = record.varint()?;
-    let offset = record.varint()?;
-    let key = Field::new(record.nullable()?, end - record.0.len());
-    let value = Field::new(record.nullable()?, end - record.0.len());
-    let mut headers = 0;
+    entry.timestamp = record.varint()?;
+    entry.offset = record.varint()?;
+    entry.key = Field::new(record.nullable()?, end - record.0.len());
+    entry.value = Field::new(record.nullable()?, end - record.0.len());
     if record.0 != [0] {
-        headers = record.count()?;
-        for _ in 0..headers {
-            record.header()?;
-        }
-        if !record.0.is_empty() {
-            return None;
-        }
+        entry.headers = count_headers(record)?;
     }
-    let (start, end, headers) = (start as u32, end as u32, headers as u32);
-    Some(Entry { offset, timestamp, key, value, start, end, headers, buffer: source.buffer })
+    Some(())
+}
+
+#[inline(never)]
+fn count_headers(mut cursor: Cursor) -> Option<u32> {
+    let count = cursor.count()?;
+    for _ in 0..count {
+        cursor.header()?;
+    }
+    cursor.0.is_empty().then_some(count as u32)
 }
