@@ -5,7 +5,7 @@ export LANG ?= C.UTF-8
 export MIX_ENV := test
 SHELL := bash
 
-.PHONY: test lint demo bench chaos setup tools
+.PHONY: test lint demo bench chaos fuzz setup tools
 .NOTPARALLEL:
 
 test: setup lint
@@ -28,6 +28,9 @@ bench: setup
 
 chaos: setup
 	mix run test/chaos/run.exs $(ARGS)
+
+fuzz: tools
+	fuzz/run $(ARGS)
 
 setup: tools
 	mix run -e 'KafkaClient.Test.Cluster.prepare(); KafkaClient.Test.Java.Bridge.class_path()'
