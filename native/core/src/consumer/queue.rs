@@ -334,3 +334,39 @@ impl Queue {
 fn first_offset(chunk: &Chunk) -> Option<Offset> {
     chunk.marks().next().map(|(offset, _)| offset)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_ten_out() -> Queue {
+        let mut queue = Queue::new(Limits { records: 100, bytes: 100 }, false);
+        queue.ledger.deliver((0..10).map(|offset| (offset, 1)), Position::at(10), Instant::now());
+        queue
+    }
+
+    #[test]
+    fn a_retry_rereads_from_its_record_unless_that_is_acked() {
+        let mut queue = with_ten_out();
+        queue.ack(0..=2);
+        queue.retry(1);
+        queue.retry(10);
+        assert_eq!(queue.status(Wake::default()).rewind, None);
+
+        queue.retry(7);
+        queue.retry(7);
+        assert_eq!(queue.outstanding(), (6, Some(3)));
+        assert_eq!(queue.status(Wake::default()).rewind, Some(Position::at(7)));
+
+        queue.ack(3..=9);
+        assert_eq!(queue.outstanding(), (0, None));
+    }
+
+    #[test]
+    fn a_position_from_before_a_retry_does_not_ack_the_record() {
+        let mut queue = with_ten_out();
+        queue.retry(0);
+        queue.pass(Position::at(50));
+        assert_eq!(queue.ledger.committable(), Some(Position::at(0)));
+    }
+}
