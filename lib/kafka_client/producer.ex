@@ -99,7 +99,7 @@ defmodule KafkaClient.Producer do
   @spec partitions_for(GenServer.server(), KafkaClient.topic()) ::
           {:ok, [KafkaClient.partition()]} | {:error, String.t()}
   def partitions_for(server, topic) do
-    unless String.valid?(Record.topic!(topic)), do: Record.bad_topic!()
+    Record.check_topic!(topic)
 
     with {:error, error} <- GenServer.call(server, {:partitions, topic}, :infinity),
          do: {:error, error.message}

@@ -78,7 +78,7 @@ defmodule KafkaClient.Producer.Intake do
 
     case result do
       :larger_than_buffer -> {:error, :buffer_size_exceeded}
-      :bad_topic -> Record.bad_topic!()
+      :bad_topic -> Record.check_topic!(elem(record, 0))
       result -> result
     end
   end

@@ -21,14 +21,24 @@ defmodule KafkaClient.Producer.Record do
 
   def encode!(other), do: refuse("a record must be a map with a :topic", other)
 
-  @doc "Checks only what would spoil a request for other topics too. The broker judges the rest."
-  @spec topic!(term) :: String.t()
-  def topic!(topic) when is_binary(topic) and byte_size(topic) in 1..249, do: topic
-  def topic!(other), do: refuse("a topic must be a string of 1 to 249 bytes", other)
+  @doc "Checks all of the records in full, so that a malformed one keeps the others from being sent."
+  @spec encode_all!([term]) :: [t]
+  def encode_all!(records) do
+    encoded = Enum.map(records, &encode!/1)
+    for record <- Enum.dedup_by(records, & &1.topic), do: check_topic!(record.topic)
+    encoded
+  end
 
-  @doc "Refuses a topic that is not text. The engine sees that faster than `topic!/1` could."
-  @spec bad_topic! :: no_return
-  def bad_topic!, do: raise(ArgumentError, "a topic must be valid UTF-8")
+  @doc """
+  Checks what would spoil a request for other topics too; the broker judges the rest. `encode!/1`
+  leaves the UTF-8 to the engine, which reads it faster.
+  """
+  @spec check_topic!(term) :: :ok
+  def check_topic!(topic),
+    do: if(String.valid?(topic!(topic)), do: :ok, else: refuse("a topic must be UTF-8", topic))
+
+  defp topic!(topic) when is_binary(topic) and byte_size(topic) in 1..249, do: topic
+  defp topic!(other), do: refuse("a topic must be a string of 1 to 249 bytes", other)
 
   defp number!(record, field, max) do
     case record do

@@ -16,7 +16,7 @@ defmodule KafkaClient.Producer.SyncSend do
       do: raise(ArgumentError, "sync_send takes a list of records, not one record")
 
     records = Enum.to_list(records)
-    encoded = Enum.map(records, &Record.encode!/1)
+    encoded = Record.encode_all!(records)
     address = :erlang.alias()
 
     case Intake.append_all(server, encoded, address) do

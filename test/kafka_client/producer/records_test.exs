@@ -122,6 +122,7 @@ defmodule KafkaClient.Producer.RecordsTest do
     assert metric(producer, "batch-split-total") > 0
   end
 
+  @tag min_kafka: "2.4"
   test "a record that the broker finds invalid does not take its batch with it", ctx do
     topic = create_topic!(ctx.cluster, configs: %{"cleanup.policy" => "compact"})
     producer = start_producer!(ctx.servers, %{"linger.ms" => 60_000})
@@ -141,6 +142,7 @@ defmodule KafkaClient.Producer.RecordsTest do
     for {fields, complaint} <- [
           {%{topic: :orders}, "topic must be a string"},
           {%{topic: String.duplicate("t", 250)}, "1 to 249 bytes"},
+          {%{topic: <<255>>}, "topic must be UTF-8"},
           {%{partition: -1}, ":partition must be an integer"},
           {%{timestamp: 1.5}, ":timestamp must be an integer"},
           {%{key: 17}, ":key must be a binary"},
@@ -156,7 +158,6 @@ defmodule KafkaClient.Producer.RecordsTest do
     end
 
     assert_raise ArgumentError, ~r/with a :topic/, fn -> Producer.send(producer, %{}) end
-    assert_raise ArgumentError, ~r/UTF-8/, fn -> Producer.send(producer, %{topic: <<255>>}) end
 
     assert_raise ArgumentError, ~r/unknown option :on_complete/, fn ->
       Producer.send(producer, %{topic: topic}, on_complete: & &1)

@@ -1,5 +1,5 @@
 defmodule KafkaClient.Producer.VmTest do
-  # These count what the whole VM holds, so each runs in a VM of its own.
+  # Each of these has VMs of its own, to count all that one holds or to join two.
   use KafkaClient.Test.Case, async: true
 
   alias KafkaClient.Test.OsProcess
@@ -91,6 +91,37 @@ defmodule KafkaClient.Producer.VmTest do
     assert accepted == results and accepted > 0 and accepted < 800_000
     assert growth < 2
   end
+
+  test "a producer on another node takes sends", ctx do
+    topic = create_topic!(ctx.cluster)
+    shared = ~w(-start_epmd false -erl_epmd_port #{Ports.reserve()} -setcookie #{topic})
+    host = start_node(:host, shared ++ ~w(-kernel inet_dist_use_interface {127,0,0,1}))
+    guest = start_node(:guest, shared ++ ~w(-dist_listen false))
+
+    start = quote do: KafkaClient.Producer.start_link(servers: unquote(ctx.servers), name: :there)
+    evaluate(host, quote(do: Process.unlink(elem(unquote(start), 1))))
+
+    sends =
+      quote do
+        {server, record, caller} = {{:there, :"host@127.0.0.1"}, %{topic: unquote(topic)}, self()}
+        :ok = KafkaClient.Producer.send(server, record, on_completion: &send(caller, &1))
+        first = receive do: ({:ok, 0, offset, _timestamp} -> offset)
+        {first, Enum.to_list(KafkaClient.Producer.sync_send(server, [record], 60_000))}
+      end
+
+    assert {0, [{:ok, %{offset: 1}}]} = evaluate(guest, sends)
+  end
+
+  defp start_node(name, args) do
+    args = Enum.map(args, &to_charlist/1)
+    options = %{name: name, host: ~c"127.0.0.1", longnames: true, connection: :standard_io}
+    {:ok, peer, _node} = :peer.start_link(Map.merge(options, %{args: args, wait_boot: 60_000}))
+    :ok = :peer.call(peer, :code, :add_paths, [:code.get_path()], 60_000)
+    {:ok, _started} = :peer.call(peer, :application, :ensure_all_started, [:kafka_client], 60_000)
+    peer
+  end
+
+  defp evaluate(peer, code), do: elem(:peer.call(peer, Code, :eval_quoted, [code], 60_000), 0)
 
   # Compiled as a module, because a function from `eval` carries its whole source with it.
   defp run(body) do

@@ -57,6 +57,7 @@ struct State<R> {
     pool: Pool,
     ledger: Ledger,
     rejected: Vec<Outcome<R>>,
+    polled: Option<Instant>,
     flushed: Option<Instant>,
     closed: bool,
 }
@@ -95,6 +96,7 @@ impl<R: Receipts> Accumulator<R> {
             pool: Pool::keeping(SPARE_BYTES),
             ledger: Ledger::default(),
             rejected: Vec::new(),
+            polled: None,
             flushed: None,
             closed: false,
         };
@@ -122,14 +124,14 @@ impl<R: Receipts> Accumulator<R> {
         if charge > LARGE_RECORD_BYTES {
             return self.append_large(submission, charge, now(), receipt);
         }
-        let State { topics, pool, ledger, .. } = &mut *self.reserve(charge)?;
+        let State { topics, pool, ledger, polled, .. } = &mut *self.reserve(charge)?;
         let queues = match topics.get_mut(topic) {
             Some(queues) => queues,
             None => self.queues(topics, topic),
         };
         let partition = queues.admit(partition, record.key, size, &self.config);
         let fill = |batch: &mut OpenBatch<R>| batch.push(record, charge, receipt);
-        let opened = queues.append(partition, record, pool, now, fill);
+        let opened = queues.append(partition, record, pool, *polled, now, fill);
         Ok(Accepted { wake: opened.is_some_and(|opened| ledger.open(opened, &self.config)) })
     }
 
@@ -223,9 +225,9 @@ impl<R: Receipts> Accumulator<R> {
 
 /// The sender's side.
 impl<R: Receipts> Accumulator<R> {
-    pub(super) fn news(&self) -> News<R> {
-        let State { ledger, rejected, closed, .. } = &mut *self.state.lock();
-        ledger.due = None;
+    pub(super) fn news(&self, now: Instant) -> News<R> {
+        let State { ledger, rejected, polled, closed, .. } = &mut *self.state.lock();
+        (ledger.due, *polled) = (None, Some(now));
         News { stirred: take(&mut ledger.stirred), rejected: take(rejected), closed: *closed }
     }
 
@@ -275,13 +277,13 @@ impl<R: Receipts> Accumulator<R> {
             batch.records.each(|record| partition = next(queues, record));
             ledger.open(queues.push(partition, batch), &self.config);
         } else {
-            let batch = batch.close();
+            let (sent, batch) = (batch.created, batch.close());
             batch.each(|index, record, share| {
                 let copy = |receipts: &mut R| receipts.copy_from(&batch.receipts, index);
                 let fill = |open: &mut OpenBatch<R>| open.push(record, share, copy);
                 let partition = next(queues, record);
-                if let Some(opened) = queues.append(partition, record, pool, || batch.created, fill)
-                {
+                let opened = queues.append(partition, record, pool, Some(sent), || sent, fill);
+                if let Some(opened) = opened {
                     ledger.open(opened, &self.config);
                 }
             });

@@ -256,6 +256,10 @@ impl<R: Receipts> Lane<R> {
     }
 
     fn fail(&mut self, index: usize, mut error: Error) -> Sequel {
+        if error.reason == Reason::Broker(TopicAuthorizationFailed) {
+            // A callback has no record beside it, and whoever writes the ACL needs the name.
+            error = error.about(format_args!("topic {}", self.partition.topic));
+        }
         let entry = &mut self.batches[index];
         if entry.in_doubt || matches!(entry.state, State::Flying { .. }) {
             let cause = error.message.trim_end_matches('.');

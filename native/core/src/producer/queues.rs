@@ -1,7 +1,7 @@
 //! One topic's batches that have not been sent yet.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::batch::{OpenBatch, Receipts};
 use super::partitioner::Partitioner;
@@ -18,8 +18,15 @@ const UNROUTED_BATCH_BYTES: usize = 32 * 1024;
 /// About what a batch takes besides its records: mostly the VM's environment for its callbacks.
 pub const BATCH_OVERHEAD: usize = 3 * 1024;
 
+/// For how long a batch takes records. It expires as a whole, so without a limit an outage would
+/// fail records that had only just been sent.
+pub fn open_for(config: &ProducerConfig) -> Duration {
+    (config.delivery_timeout / 32).max(config.linger).max(Duration::from_millis(1))
+}
+
 pub struct Queues<R> {
     topic: Topic,
+    open_for: Duration,
     pub partitioner: Partitioner,
     pub batch_size: usize,
     /// Once true, no record waits in the unrouted queue, so a new one overtakes none.
@@ -48,6 +55,7 @@ impl<R: Receipts> Queues<R> {
     pub fn new(topic: Topic, config: &ProducerConfig) -> Self {
         Self {
             topic,
+            open_for: open_for(config),
             partitioner: Partitioner::default(),
             batch_size: config.batch_size.min(config.max_request_size),
             routed: false,
@@ -78,13 +86,15 @@ impl<R: Receipts> Queues<R> {
         self.partitioner.choose(key, size, config, backlog)
     }
 
-    /// Lets `fill` add `record` to the partition's last batch, or to a new one.
+    /// Lets `fill` add `record` to the partition's last batch, or to a new one. Batches age by
+    /// `lately`, which spares reading the clock for each record.
     #[inline]
     pub fn append(
         &mut self,
         partition: i32,
         record: &NewRecord,
         pool: &Pool,
+        lately: Option<Instant>,
         now: impl FnOnce() -> Instant,
         fill: impl FnOnce(&mut OpenBatch<R>),
     ) -> Option<Opened> {
@@ -93,7 +103,8 @@ impl<R: Receipts> Queues<R> {
             expected = queue.last_size;
             if let Some(last) = queue.batches.back_mut() {
                 let crowded = partition == UNROUTED && last.charge > UNROUTED_BATCH_BYTES;
-                if !crowded && last.records.size_with(record) <= self.batch_size {
+                let old = lately > Some(last.created + self.open_for);
+                if !(crowded || old) && last.records.size_with(record) <= self.batch_size {
                     fill(last);
                     return None;
                 }

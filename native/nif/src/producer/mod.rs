@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 use kafka_core::Topic;
 use kafka_core::producer::{LARGE_RECORD_BYTES, Metric, Refused, Submission};
 use kafka_core::records::NewRecord;
+use rustler::schedule::consume_timeslice;
 use rustler::{Atom, Binary, Encoder, Env, Error, ListIterator, NifResult, ResourceArc, Term};
 
 use self::callbacks::{BOOKKEEPING_BYTES, Callbacks};
@@ -24,6 +25,9 @@ mod atoms {
 
 /// The most headers that a normal scheduler reads.
 const MANY_HEADERS: usize = 1000;
+
+/// What a scheduler copies, into fresh pages, in a hundredth of its time slice.
+const BYTES_PER_PERCENT: usize = 8 * 1024;
 
 /// Returns the client, `max.block.ms` and `delivery.timeout.ms`.
 #[rustler::nif]
@@ -80,8 +84,11 @@ fn send(
     let record =
         NewRecord { timestamp, key: nullable(key), value: nullable(value), headers: &pairs };
     let receipt_size = callback_size.saturating_add(BOOKKEEPING_BYTES);
-    if !dirty && record.size().saturating_add(receipt_size) > LARGE_RECORD_BYTES {
+    let size = record.size().saturating_add(receipt_size);
+    if !dirty && size > LARGE_RECORD_BYTES {
         return Ok(atoms::large());
+    } else if !dirty && size > BYTES_PER_PERCENT {
+        consume_timeslice(callback.get_env(), (size / BYTES_PER_PERCENT) as i32);
     }
     let partition = (partition >= 0).then_some(partition);
     let submission = Submission { topic, partition, record, receipt_size };

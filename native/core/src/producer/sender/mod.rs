@@ -13,7 +13,7 @@ use super::batch::{Outcome, Receipts};
 use super::flight::{Answer, Flight};
 use super::lane::{Lane, Sequel, Turn};
 use super::metrics::{Metric, Metrics};
-use super::queues::UNROUTED;
+use super::queues::{self, UNROUTED};
 use super::sequences::Identities;
 use crate::cluster::{Interest, Metadata, NodeId};
 use crate::wire::Recovery;
@@ -127,7 +127,7 @@ impl<R: Receipts> Sender<R> {
 
     /// `connected` says whether a broker can be sent to. It is asked only of those with batches.
     pub fn poll(&mut self, now: Instant, mut connected: impl FnMut(NodeId) -> bool) -> Step<R> {
-        let news = self.accumulator.news();
+        let news = self.accumulator.news(now);
         self.step.outcomes.extend(news.rejected);
         let mut topics_changed = false;
         for partition in news.stirred {
@@ -224,6 +224,8 @@ impl<R: Receipts> Sender<R> {
             };
             let Some(oldest) = oldest else { continue };
             step.wake_at(Some(oldest + patience));
+            // Batches age only when the accumulator is polled.
+            step.wake_at(Some(now + queues::open_for(config)));
             let Ok(route) = route else {
                 step.refresh_metadata = true;
                 continue;

@@ -169,6 +169,9 @@ impl World {
             for (index, number) in receipts.into_iter().enumerate() {
                 let age = self.now - self.accepted[number as usize];
                 assert!(age <= self.accumulator.config().delivery_timeout);
+                if result.as_ref().is_err_and(|error| error.reason == Reason::Timeout) {
+                    assert!(age >= DELIVERY_TIMEOUT.mul_f64(0.9), "timed out after {age:?}");
+                }
                 let place = |written: Written| {
                     (partition.partition as usize, written.offset.unwrap() as usize + index)
                 };
@@ -274,6 +277,7 @@ fn epochs_run_out(seed: u64) -> bool {
     seed % 2 == 1
 }
 
+/// `SEEDS=5000` makes a longer run.
 fn seeds() -> std::ops::Range<u64> {
     0..std::env::var("SEEDS").map_or(100, |count| count.parse().unwrap())
 }
