@@ -39,7 +39,6 @@ defmodule KafkaClient.GenStageProducer do
   """
 
   @compile {:no_warn_undefined, GenStage}
-  @dialyzer :no_unknown
 
   alias KafkaClient.Consumer.{Poller, Settings}
   alias KafkaClient.Consumer.Poller.Server

@@ -12,9 +12,8 @@ defmodule KafkaClient.Pipeline.Source do
   alias KafkaClient.{Native, Options}
   alias KafkaClient.Pipeline.{Retries, Stalls}
 
-  @enforce_keys [:poller, :notify, :drain, :stalls]
+  @enforce_keys [:poller, :notify, :drain, :feeds, :stalls]
   defstruct [
-              feeds: Feeds.new(),
               retries: Retries.new(),
               demand: 0,
               stopping?: false,
@@ -78,6 +77,7 @@ defmodule KafkaClient.Pipeline.Source do
       poller: Server.start_link_for_caller(settings),
       notify: settings.notify,
       drain: settings.drain,
+      feeds: Feeds.new(),
       stalls: Stalls.new(settings.stuck_after)
     }
   end
