@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
+use kafka_protocol::ResponseError;
+
 use super::{Start, Subscriptions};
 use crate::cluster::{Metadata, OffsetQuery};
 use crate::{Topic, TopicPartition};
@@ -17,8 +19,8 @@ pub struct Anonymous {
     state: State,
     owned: BTreeSet<TopicPartition>,
     draining: BTreeSet<TopicPartition>,
-    /// How many partitions each topic had when we first subscribed to it.
-    first_seen: BTreeMap<Topic, usize>,
+    /// How many partitions each topic was last seen to have. Any more are new.
+    seen: BTreeMap<Topic, usize>,
     /// The pattern whose existing topics have been seen. Any other match was created since.
     searched: Option<String>,
 }
@@ -41,8 +43,8 @@ pub struct Change {
 
 impl Anonymous {
     pub fn new(exclude_internal: bool) -> Self {
-        let (owned, draining, first_seen, searched) = Default::default();
-        Self { exclude_internal, state: State::Connecting, owned, draining, first_seen, searched }
+        let (owned, draining, seen, searched) = Default::default();
+        Self { exclude_internal, state: State::Connecting, owned, draining, seen, searched }
     }
 
     pub fn deadline(&self) -> Option<Instant> {
@@ -72,12 +74,14 @@ impl Anonymous {
         };
         self.state = State::Started;
 
-        let removed: Vec<_> =
-            self.owned.extract_if(.., |it| subscriptions.start(it).is_none()).collect();
+        let unwanted = |it: &TopicPartition| {
+            subscriptions.start(it).is_none() || is_gone(it, subscriptions, metadata)
+        };
+        let removed: Vec<_> = self.owned.extract_if(.., unwanted).collect();
         self.draining.extend(removed.iter().cloned());
 
         let topics = subscriptions.topics(metadata, self.exclude_internal);
-        self.first_seen.retain(|topic, _| topics.contains(topic));
+        self.seen.retain(|topic, _| topics.contains(topic));
         let searched = self.searched.as_deref() == subscriptions.pattern();
         self.searched = subscriptions.pattern().filter(|_| metadata.covers_all).map(str::to_owned);
         let mut added = Vec::new();
@@ -85,20 +89,33 @@ impl Anonymous {
             let count = metadata.topic(&topic).map(|info| info.partitions.len());
             let Some(count) = count.or(metadata.topic_error(&topic).map(|_| 0)) else { continue };
             let created = searched && subscriptions.matches(&topic);
-            let first_seen =
-                *self.first_seen.entry(topic.clone()).or_insert(if created { 0 } else { count });
+            let seen = self.seen.entry(topic.clone()).or_insert(if created { 0 } else { count });
+            let known = count.min(*seen);
+            // A newcomer that has to wait for its namesake's drain is still one afterwards.
+            let waiting = self.draining.iter().any(|it| it.topic == topic);
+            *seen = if waiting { known } else { count };
             for index in 0..count {
                 let partition = topic.partition(index as i32);
                 let Some(start) = subscriptions.start(&partition) else { continue };
                 if !self.draining.contains(&partition) && self.owned.insert(partition.clone()) {
-                    added.push((
-                        partition,
-                        if index < first_seen { start } else { of_newcomer(start) },
-                    ));
+                    added.push((partition, if index < known { start } else { of_newcomer(start) }));
                 }
             }
         }
         Change { removed, added, first }
+    }
+}
+
+/// Whether a partition was deleted with its topic. A topic that was given by name is waited for,
+/// until it is back without this partition.
+fn is_gone(partition: &TopicPartition, subscriptions: &Subscriptions, metadata: &Metadata) -> bool {
+    let topic = &partition.topic;
+    match metadata.topic(topic) {
+        Some(_) => metadata.partition(partition).is_none(),
+        None => {
+            metadata.topic_error(topic) == Some(ResponseError::UnknownTopicOrPartition)
+                && !subscriptions.names(topic)
+        }
     }
 }
 

@@ -49,6 +49,11 @@ impl Subscriptions {
         self.starts.keys()
     }
 
+    /// Whether the topic was given by name.
+    pub fn names(&self, topic: &Topic) -> bool {
+        self.starts.contains_key(topic)
+    }
+
     /// All the patterns as one that matches whole names, which is how a broker reads it.
     pub fn pattern(&self) -> Option<&str> {
         self.pattern.as_ref().map(Regex::as_str)
