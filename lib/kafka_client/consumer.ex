@@ -95,9 +95,17 @@ defmodule KafkaClient.Consumer do
     GenServer.start_link(__MODULE__, settings, Server.process_options(settings.name))
   end
 
-  @doc "Lets running calls finish, commits, leaves the group and stops."
+  @doc """
+  Lets running calls finish, commits, leaves the group and stops.
+
+  In the consumer's own process, as on `:caught_up`, it returns at once and the stop follows.
+  """
   @spec stop(GenServer.server(), timeout) :: :ok | {:error, :not_found}
-  def stop(server, timeout \\ :infinity), do: Engine.stop(server, timeout)
+  def stop(server, timeout \\ :infinity) do
+    if GenServer.whereis(server) == self(),
+      do: GenServer.cast(self(), :stop),
+      else: Engine.stop(server, timeout)
+  end
 
   @impl true
   def init(settings) do
@@ -111,6 +119,9 @@ defmodule KafkaClient.Consumer do
     Server.forward(state.poller, request, from)
     {:noreply, state}
   end
+
+  @impl true
+  def handle_cast(:stop, state), do: {:stop, :normal, state}
 
   @impl true
   def handle_info({poller, notification}, %{poller: poller} = state),

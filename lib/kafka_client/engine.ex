@@ -48,7 +48,7 @@ defmodule KafkaClient.Engine do
   catch
     :exit, {:noproc, _} -> {:error, :not_found}
     # It was stopping already.
-    :exit, {reason, _} when reason != :timeout -> :ok
+    :exit, {reason, _} when reason not in [:timeout, :calling_self] -> :ok
   end
 
   defp await_until(deadline, handler) do
