@@ -7,7 +7,8 @@ defmodule Mix.Tasks.KafkaClient.Consume do
       mix kafka_client.consume orders --servers kafka-1:9092,kafka-2:9092
 
   Each line has the topic, partition and offset, then the key, the value and any headers as Elixir
-  terms. It exits once it has printed all that the topics held when it started.
+  terms. It exits once it has printed all that the topics held when it started. Warnings go to
+  standard error.
 
   ## Options
 
@@ -23,7 +24,7 @@ defmodule Mix.Tasks.KafkaClient.Consume do
 
   use Mix.Task
 
-  alias KafkaClient.Consumer.Poller
+  alias KafkaClient.Consumer.{Poller, Subscriptions}
 
   @switches [
     servers: :string,
@@ -44,14 +45,26 @@ defmodule Mix.Tasks.KafkaClient.Consume do
     # Only this application, so that the project's own consumers stay out of their groups.
     Mix.Task.run("app.config")
     {:ok, _} = Application.ensure_all_started(:kafka_client)
-    records = topics |> stream(options) |> records(options)
+    :logger.add_primary_filter(__MODULE__, {&divert_log/2, Process.group_leader()})
+
+    start = options |> Keyword.get(:from, "earliest") |> String.trim() |> position()
+    records = topics |> stream(start, options) |> records(topics, start, options)
     if options[:values], do: print_values(records), else: Enum.each(records, &print/1)
   catch
     :exit, %KafkaClient.Error{message: message} -> Mix.raise(message)
+  after
+    :logger.remove_primary_filter(__MODULE__)
   end
 
-  defp stream(topics, options) do
-    start = position(Keyword.get(options, :from, "earliest"))
+  # Logger writes to standard output, where its lines would pass for records.
+  defp divert_log(%{msg: {:string, line}, meta: %{gl: leader}}, leader) do
+    IO.puts(:stderr, line)
+    :stop
+  end
+
+  defp divert_log(_event, _leader), do: :ignore
+
+  defp stream(topics, start, options) do
     params = options |> Keyword.get_values(:param) |> Map.new(&param/1)
 
     KafkaClient.Consumer.Stream.new(
@@ -67,8 +80,11 @@ defmodule Mix.Tasks.KafkaClient.Consume do
   defp position(text) do
     case DateTime.from_iso8601(text) do
       {:ok, time, _offset} -> {:timestamp, DateTime.to_unix(time, :millisecond)}
-      {:error, _} -> text
+      {:error, _} -> Subscriptions.position!(text)
     end
+  rescue
+    ArgumentError ->
+      Mix.raise("--from must be earliest, latest, an offset or an ISO 8601 time with its zone")
   end
 
   defp param(text) do
@@ -78,22 +94,37 @@ defmodule Mix.Tasks.KafkaClient.Consume do
     end
   end
 
-  defp records(notifications, options) do
+  defp records(notifications, topics, start, options) do
+    notifications =
+      if options[:follow],
+        do: notifications,
+        else: until_caught_up(notifications, topics, options)
+
     records =
       notifications
-      |> Stream.transform(false, &until_caught_up(&1, &2, options[:follow]))
+      |> Stream.flat_map(&for({:record, record} <- [&1], do: record))
       |> Stream.each(&Poller.ack/1)
+      # An offset past a partition's end resets it to its beginning.
+      |> Stream.reject(&match?({:offset, first} when &1.offset < first, start))
 
     if options[:count], do: Stream.take(records, options[:count]), else: records
   end
 
-  defp until_caught_up({:record, record}, assigned?, _follow?), do: {[record], assigned?}
-  defp until_caught_up({:assigned, _}, _assigned?, _follow?), do: {[], true}
-  defp until_caught_up(_other, assigned?, true), do: {[], assigned?}
-  defp until_caught_up(:caught_up, true, _follow?), do: {:halt, true}
+  defp until_caught_up(notifications, topics, options) do
+    Stream.transform(notifications, Enum.map(topics, &String.trim/1), fn
+      {:assigned, partitions}, wanted -> {[], found!(wanted, partitions, options)}
+      :caught_up, wanted -> {:halt, found!(wanted, [], options)}
+      notification, wanted -> {[notification], wanted}
+    end)
+  end
 
-  defp until_caught_up(:caught_up, false, _follow?),
-    do: Mix.raise("There is nothing of that name")
+  defp found!(topics, partitions, options) do
+    partition = if options[:partition], do: " partition #{options[:partition]}"
+
+    for topic <- topics,
+        not List.keymember?(partitions, topic, 0),
+        do: Mix.raise("Cannot find topic #{topic}#{partition}")
+  end
 
   defp print(record) do
     headers = if record.headers == [], do: [], else: [record.headers]
