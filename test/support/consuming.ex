@@ -21,6 +21,17 @@ defmodule KafkaClient.Test.Consuming do
   def start_consumer!(target, subscriptions, options),
     do: start!(KafkaClient.Consumer, target, subscriptions, options)
 
+  @doc "Runs a poller that is expected to fail, and returns its exit reason."
+  def exit_reason(target, subscriptions, options) do
+    Process.flag(:trap_exit, true)
+
+    {:ok, poller} =
+      Poller.start_link([processor: self()] ++ options(target, subscriptions, options))
+
+    assert_receive {:EXIT, ^poller, reason}
+    reason
+  end
+
   @doc "Starts a proxy, and returns it with its servers."
   def proxied(cluster) do
     proxy = KafkaClient.Test.Case.start_proxy!(cluster)
@@ -97,10 +108,14 @@ defmodule KafkaClient.Test.Consuming do
   def log(_report, _config), do: :ok
 
   defp start!(module, target, subscriptions, options) do
+    child = {module, options(target, subscriptions, options)}
+    start_supervised!(child, id: make_ref(), restart: :temporary)
+  end
+
+  defp options(target, subscriptions, options) do
     servers = if is_list(target), do: target, else: Cluster.servers(target)
     {params, options} = Keyword.pop(options, :params)
-    options = [servers: servers, subscriptions: subscriptions, consumer_params: params] ++ options
-    start_supervised!({module, options}, id: make_ref(), restart: :temporary)
+    [servers: servers, subscriptions: subscriptions, consumer_params: params] ++ options
   end
 
   defp consume_all(poller, received) do
