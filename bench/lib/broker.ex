@@ -6,19 +6,22 @@ defmodule Bench.Broker do
   """
 
   alias Bench.{Data, Job}
-  alias KafkaClient.Test.{Cluster, Java, Proxy}
+  alias KafkaClient.Test.{Certificates, Cluster, Java, Proxy, Secured}
 
   @enforce_keys [:listeners, :ca_file, :os_pid, :version]
   defstruct @enforce_keys
 
   @type t :: %__MODULE__{
           listeners: %{atom => String.t()},
-          ca_file: Path.t() | nil,
+          ca_file: Path.t(),
           os_pid: pos_integer,
           version: String.t()
         }
 
   @delay_ms 20
+
+  # Left to choose, the clients would not all pay for the same cipher.
+  @cipher %{"ssl.cipher.suites" => "TLS_AES_128_GCM_SHA256"}
 
   @properties %{
     # Both producers of a pipeline must join the first generation, or it runs on one of them.
@@ -33,7 +36,14 @@ defmodule Bench.Broker do
   @doc "Starts a broker that lasts as long as the caller."
   @spec start() :: t
   def start do
-    {:ok, cluster} = Cluster.start_link(jvm: :bench, properties: @properties)
+    ca = Certificates.authority("ca")
+
+    tls =
+      Secured.tls_listener(Secured.broker_certificate(ca), host: "localhost", properties: @cipher)
+
+    {:ok, cluster} =
+      Cluster.start_link(jvm: :bench, properties: @properties, listeners: [tls: tls])
+
     {:ok, proxy} = Proxy.start_link(cluster: cluster)
     Proxy.delay(proxy, @delay_ms)
 
@@ -41,8 +51,12 @@ defmodule Bench.Broker do
     Java.Admin.describe_group(cluster, Job.unique_name())
 
     %__MODULE__{
-      listeners: %{plain: hd(Cluster.servers(cluster)), delayed: hd(Proxy.servers(proxy))},
-      ca_file: nil,
+      listeners: %{
+        plain: hd(Cluster.servers(cluster)),
+        tls: hd(Cluster.servers(cluster, :tls)),
+        delayed: hd(Proxy.servers(proxy))
+      },
+      ca_file: ca.certificate,
       os_pid: Cluster.os_pid(cluster),
       version: Cluster.Distribution.version()
     }

@@ -18,6 +18,7 @@ defmodule Bench.Cell do
                 heartbeat_ms: nil,
                 call_size: nil,
                 rounds: 3,
+                warmup_ms: 300,
                 targets: []
               ]
 
@@ -32,6 +33,7 @@ defmodule Bench.Cell do
           heartbeat_ms: pos_integer | nil,
           call_size: pos_integer | nil,
           rounds: pos_integer,
+          warmup_ms: pos_integer,
           targets: [target]
         }
 

@@ -52,9 +52,6 @@ defmodule Bench.CLI do
 
   defp run(cells, options) do
     broker = if path = options[:attach], do: Broker.attach!(path), else: Broker.start()
-    {cells, unserved} = Enum.split_with(cells, &is_map_key(broker.listeners, &1.listener))
-    for cell <- unserved, do: IO.puts(:stderr, "No #{cell.listener} listener for #{cell.name}")
-
     results = run_cells(cells, broker, Results.new(broker), options)
     IO.write(Markdown.targets(results.cells))
     write_reports(results, options[:out])

@@ -4,23 +4,29 @@ defmodule Bench.Meter do
   alias Bench.{Sink, Usage}
 
   @poll_ms 5
-  @patience_ms 30_000
+  @patience_ms 60_000
 
   @doc """
-  Returns one sample for each of `job.windows` windows.
+  Returns a sample for each of `job.windows` consecutive windows.
 
   `limit` is the count at which the steady state ends. A contender that would reach it too soon
-  gets a shorter warm-up, and then shorter windows.
+  gets a shorter warm-up, and then shorter or fewer windows.
   """
   @spec samples(Bench.Job.t(), Sink.t(), pos_integer | :infinity) :: [Bench.Measure.sample()]
   def samples(job, sink, limit) do
-    await("the first record", fn -> Sink.total(sink) > 0 end)
-    pids = Usage.own_pids()
-
-    # A busy VM must not delay the readings.
+    # A busy VM must not delay the readings, and this first one loads their code.
     Process.flag(:priority, :max)
+    pids = Usage.own_pids()
+    read = fn -> reading(job, sink, pids) end
+    read.()
+
+    await("the first record", fn -> Sink.total(sink) > 0 end)
     warm_up(job, sink, limit)
-    for left <- job.windows..1//-1, do: window(job, sink, pids, share(sink, limit, left))
+
+    case windows(job.windows, read.(), %{job: job, sink: sink, limit: limit, read: read}) do
+      [] -> raise "the topic ran out before it could be timed: raise --scale"
+      samples -> Enum.map(samples, &Map.put(&1, :rss_mb, Usage.peak_rss_mb(pids)))
+    end
   end
 
   @doc "Polls until `done?` holds. Raises, naming `what`, if that takes too long."
@@ -45,20 +51,17 @@ defmodule Bench.Meter do
     end)
   end
 
-  defp share(_sink, :infinity, _windows), do: :infinity
+  defp windows(left, first, %{limit: limit}) when left == 0 or first.count >= limit, do: []
 
-  defp share(sink, limit, windows) do
-    count = Sink.total(sink)
-    if count >= limit, do: raise("the topic ran out before it could be timed: raise --scale")
-    count + div(limit - count, windows)
+  defp windows(left, first, %{job: job, sink: sink, limit: limit} = meter) do
+    share = if limit == :infinity, do: :infinity, else: div(limit - first.count, left)
+    poll(job.window_ms / job.windows, fn -> Sink.total(sink) - first.count > share end)
+    await("more records", fn -> Sink.total(sink) > first.count end)
+    last = meter.read.()
+    [sample(first, last) | windows(left - 1, last, meter)]
   end
 
-  defp window(job, sink, pids, until) do
-    first = reading(job, sink, pids)
-    poll(job.window_ms / job.windows, fn -> Sink.total(sink) > until end)
-    await("more records", fn -> Sink.total(sink) > first.count end)
-    last = reading(job, sink, pids)
-
+  defp sample(first, last) do
     records = last.count - first.count
     ms = last.ms - first.ms
 
@@ -66,7 +69,6 @@ defmodule Bench.Meter do
       rate: records / ms * 1000,
       cpu_ns: (last.cpu - first.cpu) / records,
       broker_cores: (last.broker_cpu - first.broker_cpu) / (ms * 1.0e6),
-      rss_mb: Usage.peak_rss_mb(pids),
       window_ms: ms
     }
   end

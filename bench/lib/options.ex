@@ -9,7 +9,7 @@ defmodule Bench.Options do
     --size LIST        Run only the cells with these value sizes, in bytes
     --rounds N         Fresh VMs for each contender (headline 3, wide 1)
     --window MS        Time measured in each round (800)
-    --warmup MS        Time before that (300; the Java port 10000)
+    --warmup MS        Time before that (mostly 300; the Java port 10000)
     --scale FACTOR     Multiply the size of the seeded backlogs
     --set KEY=VALUE    Change a setting of every selected contender; may be repeated
     --out FILE         Where the results go, with a .md and an .svg beside them

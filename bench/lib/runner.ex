@@ -4,7 +4,6 @@ defmodule Bench.Runner do
   alias Bench.{Broker, Cell, Contender, Data, Job, Measure, Results, VM}
 
   @min_samples 3
-  @warmup_ms 300
   @jit_warmup_ms 10_000
 
   @spec run(Cell.t(), Broker.t(), keyword) :: Results.cell()
@@ -42,7 +41,7 @@ defmodule Bench.Runner do
   defp job(cell, contender, broker, options) do
     # The Java port runs once, for as long as the others do in all rounds: its JIT is slow to warm.
     {vms, warmup_ms} =
-      if once?(cell, contender), do: {1, @jit_warmup_ms}, else: {cell.rounds, @warmup_ms}
+      if once?(cell, contender), do: {1, @jit_warmup_ms}, else: {cell.rounds, cell.warmup_ms}
 
     %Job{
       cell: cell,

@@ -27,7 +27,8 @@ defmodule Bench.Suites do
       for(size <- [100, 1000], do: broadway(size)),
       Cell.new("broadway_defaults", backlog(100),
         targets: [{:broadway_defaults, :rate, {15, [:broadway_kafka_defaults]}}],
-        also: [:broadway_memory_defaults]
+        also: [:broadway_memory_defaults],
+        warmup_ms: 1000
       ),
       for(size <- [100, 1000], do: tls(size)),
       Cell.new("first_record", [records: 100],
@@ -101,7 +102,7 @@ defmodule Bench.Suites do
     [
       for(size <- [10, 100, 5000, 100_000, 1_000_000], do: consuming("values", backlog(size))),
       consuming("values_tls", backlog(100), listener: :tls),
-      consuming("delay", backlog(100), listener: :delayed),
+      consuming("delay", backlog(100), listener: :delayed, warmup_ms: 1000),
       consuming("telemetry", backlog(100), telemetry?: true),
       consuming("headers", records: 5_000_000, headers: 3),
       for codec <- @codecs do
@@ -109,8 +110,10 @@ defmodule Bench.Suites do
         consuming("#{codec}", size: 400, records: records, codec: codec)
       end,
       consuming("unbatched", records: 1_000_000, batch_bytes: 0),
-      for count <- [1, 100, 2000] do
-        consuming("partitions_#{count}", records: 6_000_000, partitions: count)
+      # The peers take seconds to start on thousands of partitions.
+      for {count, warmup_ms} <- [{1, 300}, {100, 500}, {2000, 3000}] do
+        data = [records: 6_000_000, partitions: count]
+        consuming("partitions_#{count}", data, warmup_ms: warmup_ms)
       end,
       consuming("one_busy", records: 6_000_000, partitions: 100, only_partition: 0)
     ]

@@ -21,7 +21,7 @@ defmodule Bench.Usage do
   @spec cpu_ns([os_pid]) :: non_neg_integer
   def cpu_ns(pids) do
     sum(pids, fn pid ->
-      fields = File.read!("/proc/#{pid}/stat") |> String.split(") ") |> List.last()
+      fields = pid |> read("stat") |> String.split(") ") |> List.last()
       [user, system] = fields |> String.split() |> Enum.slice(11, 2)
       (String.to_integer(user) + String.to_integer(system)) * @tick_ns
     end)
@@ -42,10 +42,13 @@ defmodule Bench.Usage do
   @spec peak_rss_mb([os_pid]) :: float
   def peak_rss_mb(pids) do
     sum(pids, fn pid ->
-      [_, kib] = Regex.run(~r/VmHWM:\s+(\d+)/, File.read!("/proc/#{pid}/status"))
+      [_, kib] = Regex.run(~r/VmHWM:\s+(\d+)/, read(pid, "status"))
       String.to_integer(kib) * 1024 / 1.0e6
     end)
   end
+
+  # Raw, since the file server would queue behind the contender's processes.
+  defp read(pid, file), do: File.open!("/proc/#{pid}/#{file}", [:raw], &IO.binread(&1, 4096))
 
   defp thread_times(text) do
     for [_, thread, ns] <- Regex.scan(~r/(\S+):(\d+) /, text),

@@ -3,7 +3,7 @@ defmodule Bench.VM do
 
   alias Bench.{Contender, Job, Measure}
 
-  @timeout_ms 90_000
+  @timeout_ms 180_000
   @perf_attach_ms 500
 
   @doc "Returns what the job's measure does, or raises. With a path, `perf` records the VM."

@@ -10,11 +10,9 @@ defmodule Bench.Contenders.Brod do
   @commit_every 1000
 
   @impl true
-  def settings(_mode, %{measure: Bench.Measure.Idle}), do: []
-
   def settings(mode, cell) do
-    # The default pause after an empty fetch is a second.
-    [max_bytes: max_bytes(mode, cell), prefetch_count: 10_000, sleep_timeout: 0]
+    # By default an empty fetch returns at once, and the consumer then sleeps for a second.
+    [max_bytes: max_bytes(mode, cell), prefetch_count: 10_000, min_bytes: 1, sleep_timeout: 0]
   end
 
   @doc "The best fetch size. Small ones keep the heaps small, unless each round trip is dear."

@@ -2,8 +2,7 @@ defmodule Bench.Measure.Produce do
   @moduledoc """
   The steady rate of acknowledged records, with `acks=all` and a callback for each.
 
-  One process sends to each partition. Together they keep at most `:in_flight` records waiting
-  for a result, which is a setting because a long mailbox slows some clients down.
+  One process sends to each partition, and every contender may have as much in flight.
   """
 
   @behaviour Bench.Measure
@@ -31,10 +30,9 @@ defmodule Bench.Measure.Produce do
   @impl true
   def measure(%{cell: %{data: data}, contender: %{module: module}} = job) do
     sink = Sink.counting(data.partitions)
-    {in_flight, settings} = Keyword.pop(job.settings, :in_flight, @in_flight_records)
-    client = module.producer(%{job | settings: settings}, sink)
+    client = module.producer(job, sink)
     values = Data.values(data)
-    in_flight = min(in_flight, div(@in_flight_bytes, data.size))
+    in_flight = min(@in_flight_records, div(@in_flight_bytes, data.size))
     allowance = max(div(in_flight, data.partitions), 1)
 
     senders =
