@@ -80,7 +80,7 @@ defmodule KafkaClient.MixProject do
     ]
   end
 
-  defp elixirc_paths(:test), do: ["lib", "test/support"]
+  defp elixirc_paths(:test), do: ["lib", "test/support", "test/chaos"]
   defp elixirc_paths(_env), do: ["lib"]
 
   # Mix refuses every Hex dependency, even an optional one, when Hex is not installed.

@@ -42,6 +42,9 @@ defmodule KafkaClient.Test.Cluster do
   @doc "The broker ids."
   def brokers(cluster), do: layout(cluster).brokers
 
+  @doc "Whether a broker's OS process exists."
+  def running?(cluster, id), do: is_map_key(call(cluster, :running), id)
+
   @doc "The id of a running broker's OS process."
   def os_pid(cluster, id \\ 1), do: Map.fetch!(call(cluster, :running), id).os_pid
 
@@ -136,7 +139,6 @@ defmodule KafkaClient.Test.Cluster do
     for {_id, process} <- state.running, do: OsProcess.await(process, @patience)
   end
 
-  defp running?(cluster, id), do: is_map_key(call(cluster, :running), id)
   defp layout(cluster), do: call(cluster, :layout)
   defp call(cluster, request), do: GenServer.call(cluster, request, :infinity)
 

@@ -1,0 +1,56 @@
+defmodule KafkaClient.Test.Chaos.Writer do
+  @moduledoc "Sends a record to every partition at a steady pace, whatever became of the last."
+
+  use GenServer
+
+  alias KafkaClient.Producer
+  alias KafkaClient.Test.Chaos.World
+  alias KafkaClient.Test.History
+
+  @interval 100
+
+  def start_link(world, name, options),
+    do: GenServer.start_link(__MODULE__, {world, name, options})
+
+  @doc "The writer of a value, and the monotonic millisecond at which it was sent."
+  def origin(value) do
+    [name, sent_at, _serial] = String.split(value)
+    {name, String.to_integer(sent_at)}
+  end
+
+  @impl true
+  def init({world, name, options}) do
+    {:ok, producer} = Producer.start_link(options)
+    send(self(), :write)
+    {:ok, %{world: world, name: name, producer: producer}}
+  end
+
+  @impl true
+  def handle_info(:write, %{world: world} = state) do
+    for partition <- 0..(World.partitions(world) - 1) do
+      value = "#{state.name} #{System.monotonic_time(:millisecond)} #{System.unique_integer()}"
+      History.sending(world.history, state.name, value)
+      record = %{topic: world.topic, partition: partition, value: value}
+      :ok = Producer.send(state.producer, record, on_completion: &note(world, value, &1))
+    end
+
+    Process.send_after(self(), :write, @interval)
+    {:noreply, state}
+  end
+
+  @impl true
+  def terminate(_reason, state), do: Producer.stop(state.producer)
+
+  defp note(world, value, {:ok, partition, offset, _timestamp}),
+    do: History.sent(world.history, value, {:ok, {world.topic, partition}, offset})
+
+  defp note(world, value, {:error, :timeout}), do: History.sent(world.history, value, :unknown)
+
+  # Records that were in flight behind one that timed out share its doubt. Short of that, no fault
+  # of the schedule is a reason to refuse a record.
+  defp note(world, value, {:error, message}) do
+    doubtful? = value =~ "hasty" and message =~ "may have been written"
+    History.sent(world.history, value, if(doubtful?, do: :unknown, else: :failed))
+    if not doubtful?, do: World.complain(world, :send_failed, %{value: value, message: message})
+  end
+end
