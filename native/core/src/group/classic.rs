@@ -103,7 +103,7 @@ impl Classic {
                 .with_rebalance_timeout_ms(millis(cx.group.max_poll_interval))
                 .with_protocol_type(text(PROTOCOL_TYPE))
                 .with_protocols(protocols.collect()),
-            cx.group.max_poll_interval,
+            cx.pulse.patience(),
         )
     }
 
@@ -164,7 +164,7 @@ impl Classic {
             .with_protocol_name(Some(text(assignors::name(round.assignor))))
             .with_assignments(assignments.collect());
         self.phase = Phase::Syncing;
-        Some(Call::Sync(request, cx.group.max_poll_interval))
+        Some(Call::Sync(request, cx.pulse.patience()))
     }
 
     fn handle_sync(

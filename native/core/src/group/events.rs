@@ -85,7 +85,7 @@ pub enum Action {
 /// A request about membership. One is in flight at a time.
 #[derive(Debug)]
 pub enum Call {
-    /// With the time for which the coordinator may hold it.
+    /// With the time after which it is sent again, as it may be lost and not merely held.
     Join(JoinGroupRequest, Duration),
     Sync(SyncGroupRequest, Duration),
     /// With the time after which a silent coordinator should be looked for elsewhere.

@@ -41,7 +41,7 @@ impl Pulse {
         self.heard + self.session
     }
 
-    /// How long to wait for a heartbeat's answer, leaving time to reach another coordinator.
+    /// How long to wait for the coordinator's answer, leaving time to try again within the session.
     pub fn patience(&self) -> Duration {
         self.session / 2
     }

@@ -105,6 +105,11 @@ impl Link {
         opened
     }
 
+    /// Gives up the socket, so that the next request opens another.
+    pub async fn hang_up(&self) {
+        self.0.state.lock().await.connection = None;
+    }
+
     /// Orders links for a question that any broker can answer. Lower is better.
     pub(super) fn reluctance(&self) -> (usize, bool) {
         let state = self.0.state.try_lock();

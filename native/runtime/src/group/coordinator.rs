@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use kafka_core::group::{Answer, Call, Commit, Identity, OffsetLookup, Outcomes};
-use kafka_core::wire::check;
+use kafka_core::wire::{Api, check};
 use kafka_core::{Error, Position, Reason, Result};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
@@ -15,12 +15,8 @@ use crate::cluster::Link;
 
 pub async fn call(link: Link, call: Call) -> Result<Answer> {
     match call {
-        Call::Join(request, parked) => {
-            Ok(Answer::Join(link.call_parked(parked, |_| request).await?.0))
-        }
-        Call::Sync(request, parked) => {
-            Ok(Answer::Sync(link.call_parked(parked, |_| request).await?.0))
-        }
+        Call::Join(request, patience) => insist(link, request, patience).await.map(Answer::Join),
+        Call::Sync(request, patience) => insist(link, request, patience).await.map(Answer::Sync),
         Call::Heartbeat(request, patience) => {
             Ok(Answer::Heartbeat(within(patience, link.call(|_| request)).await?.0))
         }
@@ -62,6 +58,19 @@ pub async fn commit(link: Link, mut commit: Commit) -> Result<Outcomes<()>> {
 pub async fn leave(link: Link, identity: Identity) -> Result<()> {
     let (response, _) = link.call(|version| identity.leave_request(version)).await?;
     Ok(check(response.error_code)?)
+}
+
+/// A request that the coordinator holds for minutes looks the same as one that was lost, or sent to
+/// a frozen broker. So it is repeated on a new socket, where it takes the place of the last.
+async fn insist<A: Api>(link: Link, request: A, patience: Duration) -> Result<A::Response> {
+    loop {
+        let connection = link.connect().await?;
+        let response = connection.send(connection.version::<A>()?, &request, patience);
+        match timeout(patience, response).await {
+            Ok(response) => return response,
+            Err(_) => link.hang_up().await,
+        }
+    }
 }
 
 async fn within<T>(limit: Duration, exchange: impl Future<Output = Result<T>>) -> Result<T> {
