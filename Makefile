@@ -5,7 +5,7 @@ export LANG ?= C.UTF-8
 export MIX_ENV := test
 SHELL := bash
 
-.PHONY: test lint demo bench chaos fuzz setup tools
+.PHONY: test lint demo bench chaos endurance fuzz setup tools
 .NOTPARALLEL:
 
 test: setup lint
@@ -31,6 +31,9 @@ chaos: setup
 
 fuzz: tools
 	fuzz/run $(ARGS)
+
+endurance: setup
+	mix test --only endurance $(ARGS)
 
 setup: tools
 	mix run -e 'KafkaClient.Test.Cluster.prepare(); KafkaClient.Test.Java.Bridge.class_path()'

@@ -26,7 +26,7 @@ defmodule KafkaClient.Test.Endurance do
     call = &:peer.call(peer, &1, &2, &3, :infinity)
     {:module, _} = call.(:code, :load_binary, [module, ~c"nofile", code])
     {:ok, _started} = call.(Application, :ensure_all_started, [:kafka_client])
-    call.(Logger, :configure, [[level: :error]])
+    call.(Logger, :configure, [[level: :none]])
     result = call.(:erlang, :apply, [fun, []])
     :peer.stop(peer)
     result
