@@ -146,6 +146,23 @@ defmodule KafkaClient.Group.CommitTest do
     assert {:error, %{reason: :timeout}} = Poller.commit(poller)
   end
 
+  test "a member that fails in fetching still commits and leaves", %{topic: topic} = context do
+    Java.seed(context.cluster, topic, 10)
+    Java.Admin.set_offsets(context.cluster, context.group, %{{topic, 0} => 0})
+    params = %{"auto.offset.reset" => "none"}
+
+    poller =
+      start_poller!(context, protocol: :cooperative, params: params, commit_interval: @never)
+
+    monitor = Process.monitor(poller)
+    receive_records(poller, 10, &Poller.ack/1)
+
+    Poller.subscribe(poller, [topic, create_topic!(context.cluster)])
+    assert_receive {:DOWN, ^monitor, _, _, %{reason: :no_offset}}
+    assert committed(context)[{topic, 0}] == 10
+    assert Java.Admin.describe_group(context.cluster, context.group).members == []
+  end
+
   test "the commit follows a seek backwards", %{topic: topic} = context do
     Java.seed(context.cluster, topic, 10)
     poller = start_poller!(context)

@@ -47,6 +47,7 @@ pub async fn run(mut assigner: Assigner) -> Result<()> {
             }
             request = assigner.requests.recv() => match request {
                 Request::Stop => return Ok(()),
+                Request::Fail(error) => return Err(error),
                 Request::Positioned => {}
                 // There is no group to commit to.
                 Request::Commit(reply) => reply(Ok(())),

@@ -29,6 +29,8 @@ pub enum Request {
     /// another.
     Positioned,
     Stop,
+    /// The fetcher cannot go on. Stop, and then end with its error.
+    Fail(Error),
 }
 
 impl Assigner {

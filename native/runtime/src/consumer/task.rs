@@ -61,8 +61,12 @@ impl Task {
         loop {
             let deadline = self.machine.plan(Instant::now());
             self.perform();
-            if let Some(error) = self.failure {
-                return Err(error);
+            if let Some(error) = self.failure.take() {
+                self.consumer.assigner.send(Request::Fail(error));
+                // The assigner ends the consumer, and may first ask what there is to commit.
+                loop {
+                    commands.recv().await(&mut self, Instant::now());
+                }
             }
             select! {
                 command = commands.recv() => command(&mut self, Instant::now()),

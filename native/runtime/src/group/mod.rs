@@ -10,7 +10,7 @@ use kafka_core::cluster::NodeId;
 use kafka_core::config::GroupConfig;
 use kafka_core::consumer::Subscriptions;
 use kafka_core::group::{Action, Event, Member, Ticket};
-use kafka_core::{Pool, Result};
+use kafka_core::{Error, Pool, Result};
 use tokio::select;
 
 use crate::cluster::{Cluster, Link, Watch};
@@ -30,12 +30,13 @@ pub async fn run(assigner: Assigner, group: GroupConfig) -> Result<()> {
         link: None,
         callers: HashMap::new(),
         ticket: Ticket::default(),
+        failure: None,
     };
     loop {
         let Some(event) = task.next_event().await else { continue };
         for action in task.member.handle(Instant::now(), event) {
             if let Some(outcome) = task.perform(action) {
-                return outcome;
+                return task.failure.map_or(outcome, Err);
             }
         }
     }
@@ -53,6 +54,8 @@ struct Task {
     link: Option<(NodeId, Link)>,
     callers: HashMap<Ticket, Reply<()>>,
     ticket: Ticket,
+    /// The fetcher's, which becomes ours once we have committed and left.
+    failure: Option<Error>,
 }
 
 impl Task {
@@ -89,6 +92,10 @@ impl Task {
             }
             Request::Positioned => Some(Event::Positioned),
             Request::Stop => Some(Event::Stop),
+            Request::Fail(error) => {
+                self.failure = Some(error);
+                Some(Event::Stop)
+            }
         }
     }
 
