@@ -11,6 +11,19 @@ defmodule KafkaClient.Group.SubscriptionTest do
   setup %{cluster: cluster},
     do: [topic: create_topic!(cluster, partitions: 2), history: History.new()]
 
+  test "a member reads a new partition that only its leader has noticed", context do
+    %{cluster: cluster, topic: topic} = context
+    leader = start_poller!(context, protocol: :cooperative, params: @watchful)
+    await_shares([leader], 2)
+    follower = start_poller!(context, protocol: :cooperative)
+    await_shares([leader, follower], 2)
+
+    Java.Admin.add_partitions(cluster, topic, 4)
+    await_shares([leader, follower], 4)
+    Java.produce(cluster, topic, for(p <- 2..3, do: %{partition: p, value: "new"}))
+    assert_receive {^follower, {:record, %{value: "new"}}}
+  end
+
   for {protocol, tags} <- protocols() do
     describe "#{protocol}:" do
       @describetag [protocol: protocol] ++ tags

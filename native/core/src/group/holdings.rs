@@ -93,6 +93,7 @@ impl Holdings {
     pub fn accept(&mut self, cx: &mut Context, target: &BTreeSet<TopicPartition>, generation: i32) {
         self.rebalance(cx).generation = Some(generation);
         self.move_to(cx, target);
+        self.ask_for_missing_metadata(cx);
     }
 
     /// Drops everything with no commit, since it may have other owners already.
@@ -111,6 +112,13 @@ impl Holdings {
         let report = Report { event: "partitions_lost", ..report };
         cx.report(report.with("partitions", Value::Partitions(lost.clone())));
         cx.act(Action::Unassign(lost));
+    }
+
+    /// Whoever assigns may know of a new partition long before our metadata is due for a refresh.
+    pub fn ask_for_missing_metadata(&self, cx: &mut Context) {
+        if self.owned().any(|it| cx.metadata.partition(it).is_none()) {
+            cx.act(Action::RefreshMetadata);
+        }
     }
 
     pub fn handle_drained(&mut self, round: Ticket) {

@@ -144,6 +144,7 @@ impl Member {
         self.cx.topics.update(&metadata, self.cx.config.exclude_internal_topics);
         self.cx.metadata = metadata;
         self.protocol.metadata_changed();
+        self.holdings.ask_for_missing_metadata(&mut self.cx);
     }
 
     fn handle_coordinator(&mut self, found: Result<NodeId>) -> Result<()> {
