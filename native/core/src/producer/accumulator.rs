@@ -11,7 +11,7 @@ use super::batch::{Batch, OpenBatch, Outcome, Receipts};
 use super::queues::{BATCH_OVERHEAD, Opened, Queues, UNROUTED};
 use crate::cluster::TopicInfo;
 use crate::config::ProducerConfig;
-use crate::records::{BatchWriter, NewRecord};
+use crate::records::{BatchWriter, HEADER_BYTES, NewRecord};
 use crate::{Error, Pool, Reason, Topic, TopicPartition};
 
 /// A record that takes more than this is copied outside the lock, into a batch of its own.
@@ -23,11 +23,30 @@ const SPARE_BYTES: usize = 16 << 20;
 /// A record on its way in.
 #[derive(Clone, Copy, Debug)]
 pub struct Submission<'a> {
-    pub topic: &'a str,
-    pub partition: Option<i32>,
-    pub record: NewRecord<'a>,
-    /// The memory that its receipt takes.
-    pub receipt_size: usize,
+    topic: &'a str,
+    partition: Option<i32>,
+    record: NewRecord<'a>,
+    size: usize,
+    receipt_size: usize,
+}
+
+impl<'a> Submission<'a> {
+    /// `receipt_size` is the memory that the record's receipt takes.
+    #[inline]
+    pub fn new(
+        topic: &'a str,
+        partition: Option<i32>,
+        record: NewRecord<'a>,
+        receipt_size: usize,
+    ) -> Self {
+        Self { topic, partition, record, size: record.size(), receipt_size }
+    }
+
+    /// What it counts against the buffer's limit.
+    #[inline]
+    pub fn charge(&self) -> usize {
+        self.size.saturating_add(self.receipt_size)
+    }
 }
 
 /// The record will get an outcome.
@@ -115,10 +134,9 @@ impl<R: Receipts> Accumulator<R> {
         now: impl FnOnce() -> Instant,
         receipt: impl FnOnce(&mut R),
     ) -> Result<Accepted, Refused> {
-        let Submission { topic, partition, ref record, receipt_size } = *submission;
-        let size = record.size();
-        let charge = size.saturating_add(receipt_size);
-        if record.size_alone() > self.config.max_request_size {
+        let Submission { topic, partition, ref record, size, .. } = *submission;
+        let charge = submission.charge();
+        if HEADER_BYTES + size > self.config.max_request_size {
             return self.reject(submission, receipt);
         }
         if charge > LARGE_RECORD_BYTES {
@@ -131,7 +149,7 @@ impl<R: Receipts> Accumulator<R> {
         };
         let partition = queues.admit(partition, record.key, size, &self.config);
         let fill = |batch: &mut OpenBatch<R>| batch.push(record, charge, receipt);
-        let opened = queues.append(partition, record, pool, *polled, now, fill);
+        let opened = queues.append(partition, size, pool, *polled, now, fill);
         Ok(Accepted { wake: opened.is_some_and(|opened| ledger.open(opened, &self.config)) })
     }
 
@@ -165,7 +183,7 @@ impl<R: Receipts> Accumulator<R> {
         now: Instant,
         receipt: impl FnOnce(&mut R),
     ) -> Result<Accepted, Refused> {
-        let (record, size) = (&submission.record, submission.record.size());
+        let (record, size) = (&submission.record, submission.size);
         let pool = self.reserve(charge)?.pool.clone();
         let mut batch = OpenBatch::new(BatchWriter::in_buffer(pool.buffer(size)), now);
         batch.push(record, charge, receipt);
@@ -183,7 +201,7 @@ impl<R: Receipts> Accumulator<R> {
         submission: &Submission,
         receipt: impl FnOnce(&mut R),
     ) -> Result<Accepted, Refused> {
-        let (size, limit) = (submission.record.size_alone(), self.config.max_request_size);
+        let (size, limit) = (HEADER_BYTES + submission.size, self.config.max_request_size);
         let message = format!("the record takes {size} bytes, but max.request.size is {limit}");
         let mut outcome = Outcome {
             partition: TopicPartition::new(submission.topic, UNROUTED),
@@ -282,7 +300,8 @@ impl<R: Receipts> Accumulator<R> {
                 let copy = |receipts: &mut R| receipts.copy_from(&batch.receipts, index);
                 let fill = |open: &mut OpenBatch<R>| open.push(record, share, copy);
                 let partition = next(queues, record);
-                let opened = queues.append(partition, record, pool, Some(sent), || sent, fill);
+                let opened =
+                    queues.append(partition, record.size(), pool, Some(sent), || sent, fill);
                 if let Some(opened) = opened {
                     ledger.open(opened, &self.config);
                 }

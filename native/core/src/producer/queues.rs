@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::batch::{OpenBatch, Receipts};
 use super::partitioner::Partitioner;
 use crate::config::ProducerConfig;
-use crate::records::{BatchWriter, NewRecord};
+use crate::records::BatchWriter;
 use crate::{Pool, Topic, TopicPartition};
 
 /// The queue for records that were sent before their topic's partitions were known.
@@ -86,13 +86,13 @@ impl<R: Receipts> Queues<R> {
         self.partitioner.choose(key, size, config, backlog)
     }
 
-    /// Lets `fill` add `record` to the partition's last batch, or to a new one. Batches age by
+    /// Lets `fill` add a record of this size to the partition's last batch, or to a new one. Batches age by
     /// `lately`, which spares reading the clock for each record.
     #[inline]
     pub fn append(
         &mut self,
         partition: i32,
-        record: &NewRecord,
+        size: usize,
         pool: &Pool,
         lately: Option<Instant>,
         now: impl FnOnce() -> Instant,
@@ -104,14 +104,14 @@ impl<R: Receipts> Queues<R> {
             if let Some(last) = queue.batches.back_mut() {
                 let crowded = partition == UNROUTED && last.charge > UNROUTED_BATCH_BYTES;
                 let old = lately > Some(last.created + self.open_for);
-                if !(crowded || old) && last.records.size_with(record) <= self.batch_size {
+                if !(crowded || old) && last.records.has_room(size, self.batch_size) {
                     fill(last);
                     return None;
                 }
                 expected = last.records.size();
             }
         }
-        let buffer = pool.buffer(expected.min(self.batch_size).max(record.size()));
+        let buffer = pool.buffer(expected.min(self.batch_size).max(size));
         let mut batch = OpenBatch::new(BatchWriter::in_buffer(buffer), now());
         fill(&mut batch);
         Some(self.push(partition, batch))

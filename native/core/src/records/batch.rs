@@ -6,7 +6,7 @@ use super::fault::Fault;
 use crate::{LeaderEpoch, Offset, Position};
 
 /// The size of a header in format version 2.
-pub(super) const HEADER_BYTES: usize = 61;
+pub const HEADER_BYTES: usize = 61;
 /// The offset and the length, which every format starts with and no length includes.
 pub(super) const PREFIX_BYTES: usize = 12;
 /// Where the bytes under the checksum start in format version 2.

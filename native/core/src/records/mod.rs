@@ -17,6 +17,7 @@ mod sealed;
 mod writer;
 
 pub use aborted::AbortedTransaction;
+pub use batch::HEADER_BYTES;
 pub use chunk::Chunk;
 pub use reader::{ReadOptions, Reader};
 pub use record::{Headers, Record, Records};

@@ -10,6 +10,10 @@ use super::sealed::{SealedBatch, Summary};
 use crate::config::Compression;
 use crate::{Buffer, Pool, Result};
 
+/// The most that a record grows by not being first: 9 for its timestamp, 4 for its index and 1 for
+/// its length.
+const PLACE_BYTES: usize = 14;
+
 #[derive(Clone, Copy, Debug)]
 pub struct NewRecord<'a> {
     pub timestamp: i64,
@@ -26,12 +30,6 @@ impl NewRecord<'_> {
         varint_len(len as i64) + len
     }
 
-    /// The size of a batch with only this record.
-    #[inline]
-    pub fn size_alone(&self) -> usize {
-        HEADER_BYTES + self.size()
-    }
-
     /// Its length after its own length field.
     #[inline]
     fn encoded_len(&self, timestamp_delta: i64, index: usize) -> usize {
@@ -46,7 +44,7 @@ impl NewRecord<'_> {
 }
 
 /// A batch that still takes records. The caller bounds its size, with
-/// [`size_with`](Self::size_with).
+/// [`has_room`](Self::has_room).
 #[derive(Debug)]
 pub struct BatchWriter {
     records: Buffer,
@@ -77,16 +75,16 @@ impl BatchWriter {
         HEADER_BYTES + self.records.len()
     }
 
-    /// What [`size`](Self::size) would be after appending the record.
+    /// Whether a record of this [size](NewRecord::size) is sure to leave the batch within `limit`.
     #[inline]
-    pub fn size_with(&self, record: &NewRecord) -> usize {
-        let len = self.encoded_len(record);
-        self.size() + varint_len(len as i64) + len
+    pub fn has_room(&self, size: usize, limit: usize) -> bool {
+        self.size() + size + PLACE_BYTES <= limit
     }
 
     #[inline]
     pub fn append(&mut self, record: &NewRecord) {
-        let (len, delta) = (self.encoded_len(record), self.timestamp_delta(record));
+        let delta = self.timestamp_delta(record);
+        let len = record.encoded_len(delta, self.summary.count);
         let out = &mut *self.records;
         out.reserve(varint_len(len as i64) + len);
         put_varint(out, len as i64);
@@ -117,11 +115,6 @@ impl BatchWriter {
     /// Closes and seals in one step.
     pub fn seal(self, compression: Compression) -> Result<SealedBatch> {
         self.close().seal(compression)
-    }
-
-    #[inline]
-    fn encoded_len(&self, record: &NewRecord) -> usize {
-        record.encoded_len(self.timestamp_delta(record), self.summary.count)
     }
 
     #[inline]

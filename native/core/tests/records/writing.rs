@@ -30,9 +30,10 @@ fn writer(records: &[Owned]) -> BatchWriter {
         let headers = &headers.iter().map(|(k, v)| (&k[..], v.as_deref())).collect::<Vec<_>>();
         let (key, value) = (key.as_deref(), value.as_deref());
         let record = NewRecord { timestamp: *timestamp, key, value, headers };
-        let predicted = writer.size_with(&record);
+        let limit =
+            (writer.size() + record.size()..).find(|&it| writer.has_room(record.size(), it));
         writer.append(&record);
-        assert_eq!(writer.size(), predicted);
+        assert!(Some(writer.size()) <= limit);
     }
     writer
 }

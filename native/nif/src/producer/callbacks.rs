@@ -26,7 +26,13 @@ pub struct Callbacks {
 impl Callbacks {
     #[inline]
     pub fn push(&mut self, callback: Term, timestamp: i64) {
-        self.terms.push(self.env.run(|env| callback.in_env(env).as_c_arg()));
+        let kept = self.env.run(|env| {
+            // SAFETY: the term was made in this environment, which is never cleared.
+            let last = self.terms.last().map(|&term| unsafe { Term::new(env, term) });
+            // Records in a row often have the same callback, and comparing is cheaper than copying.
+            last.filter(|&last| last == callback).unwrap_or_else(|| callback.in_env(env)).as_c_arg()
+        });
+        self.terms.push(kept);
         self.timestamps.push(timestamp.to_ne_bytes());
     }
 }

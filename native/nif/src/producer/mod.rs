@@ -83,15 +83,15 @@ fn send(
     let timestamp = if timestamp < 0 { now() } else { timestamp };
     let record =
         NewRecord { timestamp, key: nullable(key), value: nullable(value), headers: &pairs };
+    let partition = (partition >= 0).then_some(partition);
     let receipt_size = callback_size.saturating_add(BOOKKEEPING_BYTES);
-    let size = record.size().saturating_add(receipt_size);
+    let submission = Submission::new(topic, partition, record, receipt_size);
+    let size = submission.charge();
     if !dirty && size > LARGE_RECORD_BYTES {
         return Ok(atoms::large());
     } else if !dirty && size > BYTES_PER_PERCENT {
         consume_timeslice(callback.get_env(), (size / BYTES_PER_PERCENT) as i32);
     }
-    let partition = (partition >= 0).then_some(partition);
-    let submission = Submission { topic, partition, record, receipt_size };
     let receipt = |callbacks: &mut Callbacks| callbacks.push(callback, timestamp);
     Ok(match client.handle::<Producer>()?.send(&submission, receipt) {
         Ok(()) => atoms::ok(),

@@ -56,7 +56,7 @@ fn append(
     let mut value = number.to_be_bytes().to_vec();
     value.resize(size.max(4), 0);
     let record = NewRecord { timestamp: 0, key: None, value: Some(&value), headers: &[] };
-    let submission = Submission { topic: testing::TOPIC, partition, record, receipt_size: 4 };
+    let submission = Submission::new(testing::TOPIC, partition, record, 4);
     accumulator.append(&submission, || now, |numbers| numbers.push(number))
 }
 
