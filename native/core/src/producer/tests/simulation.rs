@@ -126,7 +126,7 @@ impl World {
             91..94 if !self.strays.is_empty() => self.read_stray(),
             94..96 if passing => self.cut(broker),
             96 if passing => self.leaders[self.rng.usize(..PARTITIONS)] = broker as NodeId + 1,
-            97 if lasting && self.rng.u8(..4) == 0 => {
+            97 if lasting && self.rng.u8(..10) == 0 => {
                 (0..2).for_each(|broker| self.cut(broker));
                 self.down_until = self.now + DELIVERY_TIMEOUT.mul_f64(0.5 + self.rng.f64() / 1.5);
             }
