@@ -52,6 +52,7 @@ defmodule KafkaClient.Admin do
     name: [type: :name, doc: "A name for the process."]
   ]
 
+  @doc "Runs an admin under a supervisor, with the options of `start_link/1`."
   @spec child_spec([option]) :: Supervisor.child_spec()
   def child_spec(options), do: Engine.child_spec(__MODULE__, options)
 

@@ -59,7 +59,8 @@ defmodule KafkaClient.BroadwayProducer do
   is `{topic, partition}`, and its metadata is `t:metadata/0`.
 
   No commit passes a message that has failed or is lost with a stage; it is delivered again.
-  [Pipelines](pipelines.md) has the details, and the way over from BroadwayKafka.
+  [Pipelines](pipelines.md) has the details, and [Coming from brod](migration-brod.md) the way over
+  from BroadwayKafka.
 
   The control calls of `KafkaClient.Consumer.Poller` take each of `Broadway.producer_names/1`.
 

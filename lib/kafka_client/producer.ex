@@ -3,6 +3,7 @@ defmodule KafkaClient.Producer do
   Writes records to Kafka. One producer can serve a whole node.
 
       children = [{KafkaClient.Producer, servers: ["localhost:9092"], name: MyApp.Producer}]
+      Supervisor.start_link(children, strategy: :one_for_one)
 
       KafkaClient.Producer.send(MyApp.Producer, %{topic: "orders", key: "17", value: "paid"})
 
@@ -42,6 +43,7 @@ defmodule KafkaClient.Producer do
     name: [type: :name, doc: "A name for the process."]
   ]
 
+  @doc "The producer bounds the time of its own stop, so its supervisor waits without limit."
   @spec child_spec([option]) :: Supervisor.child_spec()
   def child_spec(options), do: Engine.child_spec(__MODULE__, options)
 
