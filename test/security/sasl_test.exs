@@ -4,7 +4,7 @@ defmodule KafkaClient.Security.SaslTest do
   import KafkaClient.Test.{Logs, Secured}
 
   alias KafkaClient.Consumer.Poller
-  alias KafkaClient.Error
+  alias KafkaClient.{Error, Producer}
   alias KafkaClient.Test.Certificates
 
   @password_mechanisms ~w(PLAIN SCRAM-SHA-256 SCRAM-SHA-512)
@@ -42,8 +42,8 @@ defmodule KafkaClient.Security.SaslTest do
     message
   end
 
-  defp start_poller!(servers, topic, params) do
-    options = [servers: servers, subscriptions: [topic], consumer_params: params]
+  defp start_poller!(servers, topic, params, options \\ []) do
+    options = [servers: servers, subscriptions: [topic], consumer_params: params] ++ options
     start_link_supervised!({Poller, [processor: self()] ++ options}, id: make_ref())
   end
 
@@ -176,12 +176,18 @@ defmodule KafkaClient.Security.SaslTest do
     pollers = for params <- logins, do: start_poller!(Proxy.servers(proxy), topic, params)
     for poller <- pollers, do: assert_receive({^poller, :caught_up})
 
+    producer =
+      start_link_supervised!(
+        {Producer, servers: Proxy.servers(proxy), producer_params: List.last(logins)}
+      )
+
     round = fn first ->
-      Java.seed(cluster, topic, 500, first: first)
+      records = for n <- first..(first + 499), do: %{topic: topic, value: "#{n}"}
+      assert producer |> Producer.sync_send(records, 30_000) |> Enum.all?(&match?({:ok, _}, &1))
 
       for poller <- pollers do
-        offsets = poller |> receive_records(500, &Poller.ack/1) |> Enum.map(& &1.offset)
-        assert offsets == Enum.to_list(first..(first + 499))
+        received = receive_records(poller, 500, &Poller.ack/1)
+        assert Enum.map(received, & &1.value) == Enum.map(records, & &1.value)
       end
     end
 
@@ -189,10 +195,10 @@ defmodule KafkaClient.Security.SaslTest do
     greetings = Proxy.count(proxy, :api_versions)
     handshakes = Proxy.count(proxy, :sasl_handshake)
 
-    # Three renewals of each fetch connection outlast any one session or token.
+    # Three renewals of each busy connection outlast any one session or token.
     Enum.find(Stream.iterate(500, &(&1 + 500)), fn first ->
       round.(first)
-      Proxy.count(proxy, :sasl_handshake) >= handshakes + 9 and :counters.get(calls, 1) >= 5
+      Proxy.count(proxy, :sasl_handshake) >= handshakes + 12 and :counters.get(calls, 1) >= 5
     end)
 
     assert Proxy.count(proxy, :api_versions) == greetings
@@ -204,14 +210,26 @@ defmodule KafkaClient.Security.SaslTest do
     Java.Admin.put_scram_user(cluster, "cy", password())
     params = login("SCRAM-SHA-256", "cy")
     eventually(fn -> read_first(context, :sasl, params) == {:ok, "first"} end)
-    poller = start_poller!(Proxy.servers(proxy), topic, params)
+    poller = start_poller!(Proxy.servers(proxy), topic, params, group_id: context.group)
     assert_receive {^poller, {:assigned, [_]}}
+
+    producer =
+      start_link_supervised!({Producer, servers: Proxy.servers(proxy), producer_params: params})
+
+    assert [{:ok, _}] =
+             producer
+             |> Producer.sync_send([%{topic: topic, value: "before"}], 30_000)
+             |> Enum.to_list()
 
     forward_logs(poller)
     Java.Admin.put_scram_user(cluster, "cy", "changed")
-    assert await_log(~r/cannot connect.*login was refused/) =~ "still trying"
+    assert await_log(poller, ~r/cannot connect.*login was refused/) =~ "still trying"
 
-    Java.produce(cluster, topic, ["after"])
+    forward_logs(producer)
+    Proxy.cut(proxy)
+    Producer.send(producer, %{topic: topic, value: "after"})
+    assert await_log(producer, ~r/cannot connect.*login was refused/) =~ "still trying"
+
     Java.Admin.put_scram_user(cluster, "cy", password())
     assert_receive {^poller, {:record, %{value: "after"}}}
   end

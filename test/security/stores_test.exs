@@ -190,7 +190,7 @@ defmodule KafkaClient.Security.StoresTest do
     forward_logs(poller)
     File.cp!(pem(issue(authority("other"), "client")), store)
     Proxy.cut(proxy)
-    assert await_log(~r/client('s)? certificate/) =~ "still trying"
+    assert await_log(poller, ~r/client('s)? certificate/) =~ "still trying"
 
     Java.produce(cluster, topic, ["after"])
     File.cp!(pem(issue(ca, "client")), store)

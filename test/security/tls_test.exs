@@ -123,6 +123,35 @@ defmodule KafkaClient.Security.TlsTest do
     assert refusal(context, :tls, suite.("TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256")) =~ "suites"
   end
 
+  test "a server that shows a good certificate without its key is refused", %{ca: ca} = context do
+    {:ok, _} = Application.ensure_all_started(:ssl)
+
+    for version <- [:"tlsv1.2", :"tlsv1.3"], options <- [[], [extensions: []]] do
+      files = [certfile: issue(ca, "localhost", options).certificate, keyfile: context.own.key]
+      {:ok, listening} = :ssl.listen(0, [ip: {127, 0, 0, 1}, versions: [version]] ++ files)
+      {:ok, {_ip, port}} = :ssl.sockname(listening)
+
+      options = [
+        servers: ["localhost:#{port}"],
+        subscriptions: ["t"],
+        consumer_params: context.trust
+      ]
+
+      monitor =
+        Process.monitor(
+          start_supervised!({Poller, [processor: self()] ++ options},
+            id: make_ref(),
+            restart: :temporary
+          )
+        )
+
+      {:ok, socket} = :ssl.transport_accept(listening, 30_000)
+      assert {:error, _} = :ssl.handshake(socket, 30_000)
+      assert_receive {:DOWN, ^monitor, :process, _, %Error{reason: :tls, message: message}}
+      assert message =~ "bad signature"
+    end
+  end
+
   test "a proxy that hangs up while its broker is down is outlasted", context do
     {:ok, listening} = :gen_tcp.listen(0, ip: {127, 0, 0, 1}, active: false)
     {:ok, port} = :inet.port(listening)

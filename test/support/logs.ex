@@ -10,15 +10,15 @@ defmodule KafkaClient.Test.Logs do
     ExUnit.Callbacks.on_exit(fn -> :logger.remove_handler(id) end)
   end
 
-  @doc "The next forwarded line that matches."
-  def await_log(pattern) do
-    assert_receive {:logged, line}
-    if line =~ pattern, do: line, else: await_log(pattern)
+  @doc "The next line from `pid` that matches."
+  def await_log(pid, pattern) do
+    assert_receive {:logged, ^pid, line}
+    if line =~ pattern, do: line, else: await_log(pid, pattern)
   end
 
   @doc false
   def log(%{msg: {:string, line}, meta: %{pid: pid}}, %{config: %{from: pid, to: test}}),
-    do: send(test, {:logged, IO.chardata_to_string(line)})
+    do: send(test, {:logged, pid, IO.chardata_to_string(line)})
 
   def log(_event, _handler), do: :ok
 end

@@ -1,6 +1,7 @@
 defmodule KafkaClient.Test.Secured do
   @moduledoc "Secured listeners for `KafkaClient.Test.Cluster`, and the params that reach them."
 
+  alias KafkaClient.Consumer.Poller
   alias KafkaClient.Test.{Certificates, Cluster}
   alias KafkaClient.Test.Cluster.Distribution
 
@@ -106,11 +107,17 @@ defmodule KafkaClient.Test.Secured do
       consumer_params: params
     ]
 
-    records = KafkaClient.Consumer.Stream.new(options)
-    {:record, record} = Enum.find(records, &match?({:record, _}, &1))
-    {:ok, record.value}
-  catch
-    :exit, reason -> reason
+    reading = fn ->
+      Process.flag(:trap_exit, true)
+      {:ok, poller} = Poller.start_link([processor: self()] ++ options)
+
+      receive do
+        {^poller, {:record, record}} -> {:ok, record.value}
+        {:EXIT, ^poller, reason} -> reason
+      end
+    end
+
+    reading |> Task.async() |> Task.await(30_000)
   end
 
   defp listener(options, protocol, properties) do

@@ -83,7 +83,7 @@ fn tokens(text: &str) -> Result<Vec<Token>> {
             ('\\', next) if next.is_none_or(|next| next.is_whitespace()) => {}
             ('\\', Some('"')) => return Err(malformed("its quotes are escaped once too often")),
             ('“' | '”' | '‘' | '’', _) => return Err(malformed("it has curly quotes")),
-            ('/', Some('/')) if !is_value => _ = letters.find(|&letter| letter == '\n'),
+            ('/', Some('/')) | ('#', _) if !is_value => _ = letters.find(|&letter| letter == '\n'),
             ('/', Some('*')) if !is_value => {
                 letters.next();
                 while letters.any(|letter| letter == '*') && letters.next_if_eq(&'/').is_none() {}
@@ -146,6 +146,7 @@ mod tests {
             r#"M Required password = 'p;=//w' username = 'a b'"#,
             "\u{feff}M required \\\r\n\tusername=\"a b\" \\\r\n\tpassword=\"p;=//w\" ;\r\n",
             "KafkaClient {\n // ours\n M required /* *x* */ username='a b'\n password='p;=//w';\n};",
+            "# billing\nM required username='a b' password='p;=//w';",
             r#"sasl.jaas.config=M required username="a\40b" password="p\;=//w";"#,
         ] {
             let jaas: Jaas = form.replace("M ", &format!("{MODULE} ")).parse().expect(form);

@@ -6,6 +6,8 @@ use x509_parser::time::ASN1Time;
 
 use crate::{Error, Reason};
 
+const TRUST_IT: &str = "its CA must be in ssl.truststore.location or ssl.truststore.certificates";
+
 pub fn explain(error: &rustls::Error) -> Error {
     use rustls::Error::*;
     let message = match error {
@@ -48,9 +50,11 @@ pub fn is_verdict(error: &rustls::Error) -> bool {
 
 fn certificate(fault: &Certificate) -> String {
     match fault {
-        Certificate::UnknownIssuer | Certificate::BadSignature => "comes from an unknown CA; put \
-             the CA that signed it in ssl.truststore.location or ssl.truststore.certificates"
-            .to_owned(),
+        Certificate::UnknownIssuer => format!("comes from an unknown CA; {TRUST_IT}"),
+        Certificate::BadSignature => format!(
+            "has a bad signature, so it is not the broker's own, or comes from an unknown CA with a \
+             trusted one's name; {TRUST_IT}"
+        ),
         Certificate::ExpiredContext { not_after, .. } => {
             format!("expired on {}", date(not_after))
         }
