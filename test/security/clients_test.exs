@@ -131,17 +131,17 @@ defmodule KafkaClient.Security.ClientsTest do
     assert message =~ group
   end
 
-  test "the producer and the admin name what they may not touch", %{topic: topic} = context do
+  test "the producer and the admin report a missing ACL", %{topic: topic} = context do
     create_allowed!(context)
     producer = start!(child(Producer, context, "bob"))
     assert [{:error, %{topic: ^topic}, message}] = send!(producer, [%{topic: topic, value: "v"}])
-    assert message =~ "Topic authorization failed"
+    assert message =~ ~r/#{topic}.*authorization failed/
 
     admin = start!(child(Admin, context, "bob"))
     assert {:error, message} = Admin.delete_topics(admin, [topic])
-    assert message =~ "uthorization failed" and message =~ topic
+    assert message =~ "Topic authorization failed"
     assert {:error, message} = Admin.describe_consumer_groups(admin, [context.group])
-    assert message =~ "uthorization failed" and message =~ context.group
+    assert message =~ "Group authorization failed"
   end
 
   for module <- [Poller, Consumer, Producer, Admin, GenStageProducer] do

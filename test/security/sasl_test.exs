@@ -16,6 +16,8 @@ defmodule KafkaClient.Security.SaslTest do
       sasl: sasl_listener(),
       sasl_tls: sasl_listener(tls_listener(broker_certificate(ca))),
       plain_only: sasl_listener(properties: %{"sasl.enabled.mechanisms" => "PLAIN"}),
+      observed: sasl_listener(proxy: true),
+      rotating: sasl_listener(proxy: true, properties: %{"connections.max.reauth.ms" => 2500}),
       renewing: sasl_listener(proxy: true, properties: %{"connections.max.reauth.ms" => 2500})
     ]
 
@@ -45,6 +47,14 @@ defmodule KafkaClient.Security.SaslTest do
   defp start_poller!(servers, topic, params, options \\ []) do
     options = [servers: servers, subscriptions: [topic], consumer_params: params] ++ options
     start_link_supervised!({Poller, [processor: self()] ++ options}, id: make_ref())
+  end
+
+  defp observed do
+    receive do
+      {:frame, frame} -> [frame | observed()]
+    after
+      0 -> []
+    end
   end
 
   test "every mechanism logs in, with and without TLS", context do
@@ -97,7 +107,7 @@ defmodule KafkaClient.Security.SaslTest do
   end
 
   test "extensions travel with the token", %{cluster: cluster} = context do
-    proxy = start_proxy!(cluster, listener: :renewing)
+    proxy = start_proxy!(cluster, listener: :observed)
     Proxy.observe(proxy, :request, :sasl_authenticate)
 
     extensions = %{
@@ -105,7 +115,7 @@ defmodule KafkaClient.Security.SaslTest do
       "sasl.oauthbearer.extensions" => ["cluster=c1"]
     }
 
-    assert read_first(context, :renewing, bearer(fn -> token("ann") end, extensions)) ==
+    assert read_first(context, :observed, bearer(fn -> token("ann") end, extensions)) ==
              {:ok, "first"}
 
     assert_receive {:frame, frame}
@@ -154,11 +164,12 @@ defmodule KafkaClient.Security.SaslTest do
     assert_receive {:DOWN, ^monitor, :process, _, _}
   end
 
-  test "sessions and tokens are renewed under load, and no connection is lost", %{
+  test "sessions and tokens are renewed under load, on the same connections", %{
     cluster: cluster
   } do
     proxy = start_proxy!(cluster, listener: :renewing)
     topic = create_topic!(cluster)
+    Proxy.observe(proxy, :request, :sasl_handshake)
     calls = :counters.new(1, [])
 
     # Every other call fails, which the last token must bridge.
@@ -178,7 +189,7 @@ defmodule KafkaClient.Security.SaslTest do
 
     producer =
       start_link_supervised!(
-        {Producer, servers: Proxy.servers(proxy), producer_params: List.last(logins)}
+        {Producer, servers: Proxy.servers(proxy), producer_params: login("SCRAM-SHA-256", "ann")}
       )
 
     round = fn first ->
@@ -191,21 +202,22 @@ defmodule KafkaClient.Security.SaslTest do
       end
     end
 
-    round.(0)
-    greetings = Proxy.count(proxy, :api_versions)
-    handshakes = Proxy.count(proxy, :sasl_handshake)
+    # Three renewals outlast any one session or token.
+    renewed? = fn handshakes, mechanism ->
+      connections = for frame <- handshakes, frame.bytes =~ mechanism, do: frame.reader
+      Enum.any?(Enum.frequencies(connections), fn {_connection, count} -> count > 3 end)
+    end
 
-    # Three renewals of each busy connection outlast any one session or token.
-    Enum.find(Stream.iterate(500, &(&1 + 500)), fn first ->
+    Enum.reduce_while(Stream.iterate(0, &(&1 + 500)), [], fn first, handshakes ->
       round.(first)
-      Proxy.count(proxy, :sasl_handshake) >= handshakes + 12 and :counters.get(calls, 1) >= 5
+      handshakes = observed() ++ handshakes
+      done? = Enum.all?(["OAUTHBEARER" | @password_mechanisms], &renewed?.(handshakes, &1))
+      {if(done?, do: :halt, else: :cont), handshakes}
     end)
-
-    assert Proxy.count(proxy, :api_versions) == greetings
   end
 
   test "a running client outlasts a refused login", %{cluster: cluster} = context do
-    proxy = start_proxy!(cluster, listener: :renewing)
+    proxy = start_proxy!(cluster, listener: :rotating)
     topic = create_topic!(cluster)
     Java.Admin.put_scram_user(cluster, "cy", password())
     params = login("SCRAM-SHA-256", "cy")

@@ -39,6 +39,7 @@ struct Reader {
     frames: Frames,
     traffic: Arc<Traffic>,
     max_idle: Option<Duration>,
+    greeted: bool,
     /// Whether a response has come since the greeting.
     answered: bool,
 }
@@ -68,15 +69,22 @@ impl Socket {
         let traffic = Arc::new(Traffic { pipeline, sent: Notify::new() });
         let mut writer = Writer::new(writing, traffic.clone(), &endpoint.config);
         let frames = Frames::new(endpoint.pool.clone());
-        let mut reader =
-            Reader { stream: reading, frames, traffic, max_idle: None, answered: false };
+        let mut reader = Reader {
+            stream: reading,
+            frames,
+            traffic,
+            max_idle: None,
+            greeted: false,
+            answered: false,
+        };
         let (versions, session) = select! {
             // A broker may close the socket right after an answer that says why.
             biased;
             greeted = greet(&mut writer, endpoint, token) => greeted?,
             Err(error) = reader.run() => return Err(error),
         };
-        (reader.max_idle, reader.answered) = (endpoint.config.max_idle, false);
+        reader.max_idle = endpoint.config.max_idle;
+        reader.greeted = true;
         Ok((Self { reader, writer, session, credentials: endpoint.credentials.clone() }, versions))
     }
 
@@ -110,7 +118,7 @@ impl Reader {
             let mut space = self.frames.space();
             let read = select! {
                 biased;
-                read = self.stream.read_buf(&mut space) => read.map_err(disconnected)?,
+                read = self.stream.read_buf(&mut space) => read,
                 () = self.traffic.sent.notified() => continue,
                 () = sleep_until(deadline.or(idle_end)) => {
                     let timeout = Error::new(Reason::Timeout, "a request timed out");
@@ -118,7 +126,8 @@ impl Reader {
                 }
             };
             drop(space);
-            if read == 0 {
+            let refusal = |cause: &io::Error| tls::refusal(cause).filter(|_| !self.greeted);
+            if read.map_err(|cause| refusal(&cause).unwrap_or_else(|| disconnected(cause)))? == 0 {
                 return Err(Error::new(Reason::Disconnected, "the broker closed the connection"));
             }
             if self.deliver()? {
@@ -131,7 +140,7 @@ impl Reader {
     /// Hands on the response that the last read completed, if there is one.
     fn deliver(&mut self) -> Result<bool> {
         let Some(frame) = self.frames.poll()? else { return Ok(false) };
-        self.answered = true;
+        self.answered = self.greeted;
         let now = Instant::now();
         let mut pipeline = self.traffic.pipeline.lock();
         let throttle = pipeline.receive(&frame, now)?(Ok(frame))?;
@@ -141,7 +150,5 @@ impl Reader {
 }
 
 pub fn disconnected(cause: io::Error) -> Error {
-    tls::verdict(&cause).unwrap_or_else(|| {
-        Error::new(Reason::Disconnected, format!("the connection failed: {cause}"))
-    })
+    Error::new(Reason::Disconnected, format!("the connection failed: {cause}"))
 }

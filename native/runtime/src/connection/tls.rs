@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use kafka_core::security::tls::{explain, is_verdict};
+use kafka_core::security::tls::explain;
 use kafka_core::wire::{self, Request};
 use kafka_core::{Error, Reason, Result};
 use kafka_protocol::messages::ApiVersionsRequest;
@@ -32,8 +32,8 @@ pub async fn secure(
         Ok(stream) => return Ok(stream),
         Err(cause) => cause,
     };
-    if let Some(error) = rustls_error(&cause) {
-        return Err(explain(error));
+    if let Some(error) = refusal(&cause) {
+        return Err(error);
     }
     // A plain port just hangs up, but so does a proxy in front of a broker that is down.
     Err(match async { answers_in_the_clear(TcpStream::connect(peer?).await?).await }.await {
@@ -46,13 +46,10 @@ pub async fn secure(
     })
 }
 
-/// The broker's refusal of the client's certificate, if that is why a read failed.
-pub fn verdict(cause: &io::Error) -> Option<Error> {
-    rustls_error(cause).filter(|error| is_verdict(error)).map(explain)
-}
-
-fn rustls_error(cause: &io::Error) -> Option<&rustls::Error> {
-    cause.get_ref()?.downcast_ref()
+/// The failure of a handshake, if that is the cause. In TLS 1.3 the broker's refusal of a client
+/// certificate comes only with the first read.
+pub fn refusal(cause: &io::Error) -> Option<Error> {
+    cause.get_ref()?.downcast_ref().map(explain)
 }
 
 /// Asks for the API versions, which says nothing about the client, and then hangs up.

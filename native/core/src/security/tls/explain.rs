@@ -12,8 +12,19 @@ pub fn explain(error: &rustls::Error) -> Error {
     use rustls::Error::*;
     let message = match error {
         InvalidCertificate(fault) => format!("the broker's certificate {}", certificate(fault)),
-        AlertReceived(alert) if is_verdict(error) => format!(
-            "the broker refused the client's certificate, or the lack of one ({alert:?}); \
+        // Older brokers send their alert under the wrong key.
+        AlertReceived(
+            Alert::BadCertificate
+            | Alert::CertificateRequired
+            | Alert::CertificateUnknown
+            | Alert::CertificateExpired
+            | Alert::CertificateRevoked
+            | Alert::UnsupportedCertificate
+            | Alert::UnknownCA
+            | Alert::AccessDenied,
+        )
+        | DecryptError => format!(
+            "the broker refused the client's certificate, or the lack of one ({error}); \
              ssl.keystore.location or ssl.keystore.key must hold a current one that it trusts"
         ),
         AlertReceived(Alert::ProtocolVersion) => {
@@ -22,30 +33,15 @@ pub fn explain(error: &rustls::Error) -> Error {
         AlertReceived(Alert::HandshakeFailure) => "the broker refused the TLS handshake; it needs \
              a client certificate that it trusts, or shares none of our cipher suites"
             .to_owned(),
-        InvalidMessage(_) => {
-            format!("this port does not speak TLS ({error}); check the port and security.protocol")
+        InvalidMessage(_) | InappropriateMessage { .. } | InappropriateHandshakeMessage { .. } => {
+            format!(
+                "the answer is not valid TLS ({error}); this is another service's port, or an older broker \
+             that refuses our TLS versions, cipher suites or client certificate"
+            )
         }
         _ => format!("the TLS handshake failed: {error}"),
     };
     Error::new(Reason::Tls, message)
-}
-
-/// Whether this is the broker's verdict on the client's certificate. In TLS 1.3 that arrives
-/// after the client has finished its handshake.
-pub fn is_verdict(error: &rustls::Error) -> bool {
-    matches!(
-        error,
-        rustls::Error::AlertReceived(
-            Alert::BadCertificate
-                | Alert::CertificateRequired
-                | Alert::CertificateUnknown
-                | Alert::CertificateExpired
-                | Alert::CertificateRevoked
-                | Alert::UnsupportedCertificate
-                | Alert::UnknownCA
-                | Alert::AccessDenied
-        )
-    )
 }
 
 fn certificate(fault: &Certificate) -> String {

@@ -11,7 +11,7 @@ use rustls::client::Resumption;
 use rustls::crypto::CryptoProvider;
 use rustls::{ClientConfig, RootCertStore, SupportedCipherSuite, SupportedProtocolVersion};
 
-pub use self::explain::{explain, is_verdict};
+pub use self::explain::explain;
 use self::identity::Identities;
 use self::verify::Verifier;
 use super::Secret;
