@@ -16,16 +16,17 @@ defmodule KafkaClient.Endurance.RestartsTest do
 
     {before, later} =
       in_new_vm(fn ->
+        sockets = sample().sockets
         # The engine's threads and the allocators' arenas come with the first clients, and stay.
         churn(1..100, setting)
-        before = at_rest()
+        before = at_rest(sockets)
         churn(101..1100, setting)
-        {before, at_rest()}
+        {before, at_rest(sockets)}
       end)
 
     figure(
       "1,000 restarts: threads #{before.threads} to #{later.threads}, " <>
-        "processes #{before.processes} to #{later.processes}, no sockets, " <>
+        "processes #{before.processes} to #{later.processes}, no socket left, " <>
         "memory #{megabytes(before.memory)} to #{megabytes(later.memory)}"
     )
 
@@ -67,9 +68,9 @@ defmodule KafkaClient.Endurance.RestartsTest do
     Enum.take(stale, 1)
   end
 
-  defp at_rest do
+  defp at_rest(sockets) do
     eventually(fn ->
-      assert {sample().sockets, Registry.count(KafkaClient.Registry)} == {0, 0}
+      assert {sample().sockets, Registry.count(KafkaClient.Registry)} == {sockets, 0}
     end)
 
     # The VM hands freed memory back within this time.

@@ -59,7 +59,7 @@ defmodule KafkaClient.Endurance.ScaleTest do
       end)
 
     figure(
-      "200 pollers, 400 MB: #{megabytes(later.memory - before.memory)}, #{later.sockets} sockets, " <>
+      "200 pollers, 400 MB: #{megabytes(later.memory - before.memory)}, #{later.sockets - before.sockets} sockets, " <>
         "#{later.threads - before.threads} more threads and #{cpu}% of a core when idle"
     )
 
