@@ -58,7 +58,7 @@ defmodule KafkaClient.Consumer do
   @type batch_size :: pos_integer | :infinity
 
   @type notification ::
-          {:records, [Poller.record(), ...]}
+          {:records, [Poller.kafka_record(), ...]}
           | {:assigned | :unassigned, [KafkaClient.topic_partition()]}
           | :caught_up
 
@@ -71,7 +71,9 @@ defmodule KafkaClient.Consumer do
     `{:throw, value}`. If the function itself fails, that counts as `:retry`.
   """
   @type on_error ::
-          :retry | :skip | ([Poller.record()], Exception.t() | {:throw, term} -> :retry | :skip)
+          :retry
+          | :skip
+          | ([Poller.kafka_record()], Exception.t() | {:throw, term} -> :retry | :skip)
 
   @type option ::
           Poller.option()

@@ -55,7 +55,7 @@ defmodule KafkaClient.GenStageProducer do
   defstruct [:source, consumers: 0]
 
   @typep t :: %__MODULE__{source: Source.t(), consumers: non_neg_integer}
-  @typep noreply :: {:noreply, [Poller.record()], t}
+  @typep noreply :: {:noreply, [Poller.kafka_record()], t}
 
   @doc "The producer bounds the time of its own stop, so its supervisor waits without limit."
   @spec child_spec([option]) :: Supervisor.child_spec()

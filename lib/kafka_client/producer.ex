@@ -16,7 +16,7 @@ defmodule KafkaClient.Producer do
   alias KafkaClient.{Config, Engine, Options}
   alias KafkaClient.Producer.{Intake, Record, Server, SyncSend}
 
-  @type record :: %{
+  @type kafka_record :: %{
           required(:topic) => KafkaClient.topic(),
           optional(:partition) => KafkaClient.partition() | nil,
           optional(:timestamp) => KafkaClient.timestamp() | nil,
@@ -26,6 +26,12 @@ defmodule KafkaClient.Producer do
             [{String.t(), binary | nil}] | %{String.t() => binary | nil} | nil,
           optional(any) => any
         }
+
+  # OTP 29 has a built-in type of this name, which cannot be redefined.
+  unless :erl_internal.is_type(:record, 0) do
+    @typedoc "Another name for `t:kafka_record/0`, before OTP 29."
+    @type record :: kafka_record
+  end
 
   @typedoc "The offset is -1 with `acks=0`."
   @type publish_result ::
@@ -74,7 +80,7 @@ defmodule KafkaClient.Producer do
   When the buffer is full, a send with a function is refused at once. One without waits for room,
   for up to `max.block.ms`.
   """
-  @spec send(GenServer.server(), record, on_completion: (publish_result -> any) | nil) ::
+  @spec send(GenServer.server(), kafka_record, on_completion: (publish_result -> any) | nil) ::
           :ok | {:error, :buffer_size_exceeded}
   def send(server, record, options \\ []) do
     case Intake.append(server, Record.encode!(record), callback!(options)) do

@@ -20,12 +20,12 @@ defmodule KafkaClient.Consumer.Events do
     end)
   end
 
-  @spec meta(Poller.record()) :: map
+  @spec meta(Poller.kafka_record()) :: map
   def meta(%{topic: topic, partition: partition, offset: offset, timestamp: timestamp}),
     do: %{topic: topic, partition: partition, offset: offset, timestamp: timestamp}
 
   @doc "`in_engine` and `transfer` are the times before and during the making of the terms."
-  @spec delivered([Poller.record(), ...], integer, integer) :: :ok
+  @spec delivered([Poller.kafka_record(), ...], integer, integer) :: :ok
   def delivered([%{received_at: received_at} | _] = records, in_engine, transfer) do
     now = System.system_time()
     port = %{system_time: now, duration: in_engine, transfer_time: transfer}
@@ -37,7 +37,7 @@ defmodule KafkaClient.Consumer.Events do
     end)
   end
 
-  @spec started([Poller.record()]) :: :ok
+  @spec started([Poller.kafka_record()]) :: :ok
   def started(records) do
     now = System.monotonic_time()
     system_time = now + System.time_offset()
@@ -48,7 +48,7 @@ defmodule KafkaClient.Consumer.Events do
     end)
   end
 
-  @spec handler_span([Poller.record()], (-> term)) :: term
+  @spec handler_span([Poller.kafka_record()], (-> term)) :: term
   def handler_span(records, handle) do
     Telemetry.span([:consumer, :records, :handler], fn ->
       {handle.(), %{records: Enum.map(records, &meta/1)}}

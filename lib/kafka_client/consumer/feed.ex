@@ -22,7 +22,7 @@ defmodule KafkaClient.Consumer.Feed do
           watched: Events.watched(),
           watched_at: integer,
           ready?: boolean,
-          held: [Poller.record()]
+          held: [Poller.kafka_record()]
         }
 
   # Asking telemetry for its handlers costs as much as some dozens of records, so a reader that
@@ -61,7 +61,7 @@ defmodule KafkaClient.Consumer.Feed do
   def open?(feed), do: Native.open?(feed.port)
 
   @doc "Takes up to `most` of the records that are waiting, which may be none."
-  @spec take(t, pos_integer | :infinity) :: {[Poller.record()], t}
+  @spec take(t, pos_integer | :infinity) :: {[Poller.kafka_record()], t}
   def take(feed, :infinity), do: take(feed, @all)
 
   def take(%{held: [_ | _]} = feed, most) do
@@ -77,7 +77,7 @@ defmodule KafkaClient.Consumer.Feed do
   def take(feed, _most), do: {[], feed}
 
   @doc "Takes one chunk, with its telemetry. For the poller, which has other partitions to serve."
-  @spec take_chunk(t) :: {[Poller.record()], t}
+  @spec take_chunk(t) :: {[Poller.kafka_record()], t}
   def take_chunk(feed) do
     started = System.monotonic_time()
     {next, _count, age, tuples} = native_take(feed, @all, [])
@@ -92,12 +92,12 @@ defmodule KafkaClient.Consumer.Feed do
   end
 
   @doc "Emits the event for the start of these records' processing, if it is watched."
-  @spec started(t, [Poller.record()]) :: :ok
+  @spec started(t, [Poller.kafka_record()]) :: :ok
   def started(feed, records),
     do: if(:processing in feed.watched, do: Events.started(records), else: :ok)
 
   @doc "Acks every record of `record`'s port from its offset up to `last`."
-  @spec ack(Poller.record(), KafkaClient.offset()) :: :ok
+  @spec ack(Poller.kafka_record(), KafkaClient.offset()) :: :ok
   def ack(%{port: port, offset: first} = record, last) do
     with :resumed <- Native.ack(port, first, last),
          do: Events.flow(:resume, {record[:topic], record[:partition]}, :load)

@@ -47,7 +47,8 @@ defmodule KafkaClient.Consumer.Feeds do
   def pending?(%{turns: turns}), do: not :queue.is_empty(turns)
 
   @doc "Takes up to `most` records from the next partition that has any."
-  @spec take(t, pos_integer | :infinity) :: {[Poller.record(), ...], Feed.t(), t} | {:empty, t}
+  @spec take(t, pos_integer | :infinity) ::
+          {[Poller.kafka_record(), ...], Feed.t(), t} | {:empty, t}
   def take(%{feeds: feeds} = state, most) do
     case :queue.out(state.turns) do
       {:empty, _} ->

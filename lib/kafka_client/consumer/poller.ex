@@ -87,7 +87,7 @@ defmodule KafkaClient.Consumer.Poller do
   `:received_at` is in native monotonic time. `:port` is opaque; `ack/1` needs it and `:offset`
   unchanged. You may add keys and change the others.
   """
-  @type record :: %{
+  @type kafka_record :: %{
           optional(atom) => any,
           topic: KafkaClient.topic(),
           partition: KafkaClient.partition(),
@@ -99,6 +99,12 @@ defmodule KafkaClient.Consumer.Poller do
           received_at: integer,
           port: term
         }
+
+  # OTP 29 has a built-in type of this name, which cannot be redefined.
+  unless :erl_internal.is_type(:record, 0) do
+    @typedoc "Another name for `t:kafka_record/0`, before OTP 29."
+    @type record :: kafka_record
+  end
 
   @typedoc """
   | Notification | When |
@@ -112,8 +118,8 @@ defmodule KafkaClient.Consumer.Poller do
   """
   @type notification ::
           {:assigned | :revoking | :unassigned, [KafkaClient.topic_partition()]}
-          | {:record, record}
-          | {:records, [record, ...]}
+          | {:record, kafka_record}
+          | {:records, [kafka_record, ...]}
           | :caught_up
 
   @typedoc """
@@ -156,7 +162,7 @@ defmodule KafkaClient.Consumer.Poller do
   Any process on this node may ack, in any order, and a list may mix partitions and pollers. It
   never waits. An ack that is repeated, or late for a revoke, seek or stop, does nothing.
   """
-  @spec ack(record | [record]) :: :ok
+  @spec ack(kafka_record | [kafka_record]) :: :ok
   def ack(records)
   def ack([]), do: :ok
 
@@ -170,11 +176,11 @@ defmodule KafkaClient.Consumer.Poller do
   def ack(other), do: not_a_record!(other)
 
   @doc "Emits the telemetry event that ends a record's time in the queue."
-  @spec started_processing(record) :: :ok
+  @spec started_processing(kafka_record) :: :ok
   def started_processing(record), do: Events.started([record])
 
   @doc "The `:topic`, `:partition`, `:offset` and `:timestamp` of a record."
-  @spec telemetry_meta(record) :: map
+  @spec telemetry_meta(kafka_record) :: map
   defdelegate telemetry_meta(record), to: Events, as: :meta
 
   @doc """

@@ -18,7 +18,7 @@ defmodule KafkaClient.Pipeline.Messages do
   @ack_options [on_failure: [type: {:in, [:retry, :skip]}]]
 
   @doc "Puts the records' messages in front of `rest`. Their acks go to the calling stage."
-  @spec prepend([Poller.record()], Routes.route(), on_failure, non_neg_integer, [message]) ::
+  @spec prepend([Poller.kafka_record()], Routes.route(), on_failure, non_neg_integer, [message]) ::
           [message]
   def prepend([], _route, _on_failure, _failures, rest), do: rest
 

@@ -37,7 +37,7 @@ defmodule KafkaClient.Pipeline.Source do
         }
 
   @typedoc "Records of one partition, in offset order."
-  @type run :: {Feed.t(), [Poller.record(), ...]}
+  @type run :: {Feed.t(), [Poller.kafka_record(), ...]}
 
   @typep timer :: :settle | :sweep
   @typep deadline :: integer | :infinity
@@ -112,7 +112,7 @@ defmodule KafkaClient.Pipeline.Source do
   end
 
   @doc "How often a record that is being emitted has failed before."
-  @spec pop_failures(t, Poller.record()) :: {non_neg_integer, t}
+  @spec pop_failures(t, Poller.kafka_record()) :: {non_neg_integer, t}
   def pop_failures(source, record) do
     {failures, retries} = Retries.pop(source.retries, record.port, record.offset)
     {failures, %{source | retries: retries}}
