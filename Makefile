@@ -5,12 +5,20 @@ export LANG ?= C.UTF-8
 export MIX_ENV := test
 SHELL := bash
 
-.PHONY: test lint demo bench chaos endurance fuzz setup tools
+.PHONY: test core lint demo bench chaos endurance fuzz setup tools
 .NOTPARALLEL:
 
 test: setup lint
 	cargo test --workspace --locked
 	mix test --warnings-as-errors $(ARGS)
+
+# What another version of Kafka, Elixir or OTP has to pass.
+CORE := test/manual_test.exs test/security/sasl_test.exs $(addprefix test/kafka_client/, \
+	admin_test.exs consumer/poller_test.exs consumer/handler_test.exs consumer/batches_test.exs \
+	group/commit_test.exs group/rebalance_test.exs producer/records_test.exs producer/process_test.exs)
+
+core: setup
+	mix test --warnings-as-errors $(CORE) $(ARGS)
 
 lint: tools
 	cargo fmt --all --check

@@ -69,7 +69,7 @@ defmodule KafkaClient.MixProject do
       test_ignore_filters: [&String.starts_with?(&1, "test/chaos/")],
       deps: deps(),
       package: package(),
-      docs: [main: "readme", extras: ["README.md" | Path.wildcard("docs/*.md")]]
+      docs: &docs/0
     ]
   end
 
@@ -110,7 +110,17 @@ defmodule KafkaClient.MixProject do
       licenses: ["MIT"],
       links: %{},
       files: ~w(lib mix.exs native/*/src native/*/Cargo.toml Cargo.toml Cargo.lock
-                README.md LICENSE docs/*.md)
+                README.md CHANGELOG.md LICENSE docs),
+      # Rust's unit tests lie among its sources.
+      exclude_patterns: [~r"^native/.*/test(s|ing)\b"]
     ]
+  end
+
+  # The README's table gives the order of the pages.
+  defp docs do
+    pages =
+      for [_, page] <- Regex.scan(~r/^\| \[.+?\]\((.+?)\)/m, File.read!("README.md")), do: page
+
+    [main: "readme", extras: ["README.md"] ++ pages ++ ["CHANGELOG.md"]]
   end
 end
