@@ -144,6 +144,29 @@ defmodule KafkaClient.Consumer.ControlTest do
            }
   end
 
+  test "stats/1 lists a partition only after its :assigned message", %{cluster: cluster} do
+    topic = create_topic!(cluster)
+    {proxy, servers} = proxied(cluster)
+    Proxy.hold(proxy, :response, :list_offsets)
+    poller = start_poller!(servers, [topic])
+    assert_receive {:held, frame}
+
+    if Poller.stats(poller) != %{}, do: assert_received({^poller, {:assigned, _}})
+    Proxy.release(frame)
+    consume_all(poller)
+    assert %{position: 0} = stats(poller, {topic, 0})
+  end
+
+  test "a seek to nowhere is an error that moves nothing", %{cluster: cluster} do
+    topic = seeded_topic!(cluster, 2)
+    poller = start_poller!(cluster, [{topic, 0, 0}], params: %{"auto.offset.reset" => "none"})
+    consume_all(poller)
+
+    assert {:error, %Error{reason: :no_offset}} = Poller.seek(poller, {topic, 0}, nil)
+    Java.produce(cluster, topic, ["next"])
+    assert offsets(consume(poller, 1)) == [2]
+  end
+
   test "a call about a partition that is not assigned names it", %{cluster: cluster} do
     topic = create_topic!(cluster)
     poller = start_poller!(cluster, [topic])

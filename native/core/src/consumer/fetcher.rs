@@ -110,7 +110,10 @@ impl Fetcher {
             if self.partitions.contains_key(&name) {
                 continue;
             }
-            let Some(cursor) = self.cursor(&name, start, now) else { return };
+            let cursor = match self.cursor(&name, start, now) {
+                Ok(cursor) => cursor,
+                Err(error) => return self.outputs.push_back(Output::Failed(error)),
+            };
             let mut partition = Partition::new(cursor, self.options.limits);
             if let Start::Committed(position) = start {
                 partition.committed = Some(position.offset);
@@ -187,9 +190,7 @@ impl Fetcher {
             .get(name)
             .filter(|it| !it.is_draining())
             .ok_or_else(|| not_assigned(name))?;
-        if let Some(cursor) = self.cursor(name, start, now) {
-            self.restart(name, cursor);
-        }
+        self.restart(name, self.cursor(name, start, now)?);
         Ok(())
     }
 
@@ -213,8 +214,10 @@ impl Fetcher {
                 Error::new(Reason::TopicRecreated, "the topic was deleted and created again");
             let outlook = "reading the new one as auto.offset.reset says";
             self.report(Report::trouble(Level::Warning, error.at(&name, None), outlook));
-            let Some(cursor) = self.cursor(&name, Start::Policy, now) else { return };
-            self.restart(&name, cursor);
+            match self.cursor(&name, Start::Policy, now) {
+                Ok(cursor) => self.restart(&name, cursor),
+                Err(error) => return self.outputs.push_back(Output::Failed(error)),
+            }
             self.each(&[name], |partition| {
                 partition.forget_end();
                 partition.committed = None;
@@ -240,8 +243,10 @@ impl Fetcher {
         }
     }
 
+    /// Covers the partitions that the owner has been told of.
     pub fn stats(&self) -> Vec<Stats> {
-        let stats = self.partitions.iter().map(|(name, partition)| {
+        let announced = self.partitions.iter().filter(|(_, it)| it.phase != Phase::Unannounced);
+        let stats = announced.map(|(name, partition)| {
             let queue = partition.queue.lock();
             Stats {
                 partition: name.clone(),
@@ -279,20 +284,16 @@ impl Fetcher {
         }
     }
 
-    /// Returns `None`, and fails the consumer, if there is nowhere to start.
-    fn cursor(&mut self, name: &TopicPartition, start: Start, now: Instant) -> Option<Cursor> {
+    fn cursor(&self, name: &TopicPartition, start: Start, now: Instant) -> Result<Cursor> {
         let query = match start {
-            Start::Committed(position) => return Some(Cursor::Unchecked(position)),
-            Start::Offset(offset) => return Some(Cursor::At(crate::Position::at(offset))),
+            Start::Committed(position) => return Ok(Cursor::Unchecked(position)),
+            Start::Offset(offset) => return Ok(Cursor::At(crate::Position::at(offset))),
             Start::Query(query) => Some(query),
             Start::Policy => self.reset_query(now),
         };
-        if query.is_none() {
-            let message = "there is no offset to start from, and auto.offset.reset is none";
-            self.outputs
-                .push_back(Output::Failed(Error::new(Reason::NoOffset, message).at(name, None)));
-        }
-        query.map(|query| Cursor::Lookup { query, lost: None })
+        let message = "there is no offset to start from, and auto.offset.reset is none";
+        let query = query.ok_or_else(|| Error::new(Reason::NoOffset, message).at(name, None))?;
+        Ok(Cursor::Lookup { query, lost: None })
     }
 
     pub(super) fn each(

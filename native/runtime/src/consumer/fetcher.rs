@@ -80,7 +80,11 @@ impl Fetcher {
     }
 
     pub fn stats(&self, reply: Reply<Vec<Stats>>) {
-        self.tell(|task, _| reply(Ok(task.machine.stats())));
+        self.tell(|task, _| {
+            // The owner must hear of a change of partitions before it sees one here.
+            task.perform();
+            reply(Ok(task.machine.stats()));
+        });
     }
 
     pub(super) fn signal(&self, name: TopicPartition) {
