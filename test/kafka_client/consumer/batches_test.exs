@@ -167,6 +167,30 @@ defmodule KafkaClient.Consumer.BatchesTest do
     end
   end
 
+  test "a log that ends in a compacted gap is caught up with", %{cluster: cluster} do
+    topic = create_topic!(cluster, configs: %{"segment.ms" => 1})
+    # Compaction removes records with no key, even the last.
+    Java.produce(cluster, topic, [%{key: "kept", value: "v"}])
+    Java.produce(cluster, topic, numbered("keyless", 4))
+
+    # An open transaction closes their segment to writes, and adds nothing that can be read.
+    producer = transactional(cluster)
+    Java.begin(producer)
+    Java.send_records(producer, topic, [%{key: "open", value: "v"}])
+    eager = %{"cleanup.policy" => "compact", "min.cleanable.dirty.ratio" => 0}
+    Java.Admin.alter_configs(cluster, {:topic, topic}, eager)
+    eventually(fn -> assert offsets(Java.read(cluster, topic)) == [0] end)
+
+    for start <- 0..5, fetch_bytes <- [1, 1_000_000] do
+      params = %{"max.partition.fetch.bytes" => fetch_bytes}
+      poller = start_poller!(cluster, [{topic, 0, start}], params: params)
+      assert offsets(consume_all(poller)) == Enum.to_list(start..0//1)
+      assert %{position: 5, lag: 0} = stats(poller, {topic, 0})
+    end
+
+    Java.abort(producer)
+  end
+
   describe "a batch that cannot be read" do
     setup %{cluster: cluster} do
       watch_logs()
