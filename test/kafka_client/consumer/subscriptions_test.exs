@@ -141,6 +141,23 @@ defmodule KafkaClient.Consumer.SubscriptionsTest do
       end
     end
 
+    test "a pattern keeps its place in a topic that a lagging broker leaves out", context do
+      topic = seeded_topic!(context.cluster, 3)
+      {proxy, servers} = proxied(context.cluster)
+      poller = start_poller!(servers, [~r/^#{topic}$/], params: @watchful)
+      assert length(consume_all(poller)) == 3
+
+      other = String.duplicate("x", byte_size(topic))
+      hide = &%{&1 | bytes: String.replace(&1.bytes, topic, other)}
+      Proxy.hook(proxy, :response, :metadata, hide, times: 2)
+      refreshes = Proxy.count(proxy, :metadata)
+      eventually(fn -> Proxy.count(proxy, :metadata) > refreshes + 3 end)
+
+      Java.produce(context.cluster, topic, ["next"])
+      assert [%{offset: 3, value: "next"}] = consume(poller, 1)
+      refute_received {^poller, {:unassigned, _}}
+    end
+
     test "a pattern leaves out Kafka's own topics unless told", %{cluster: cluster} = context do
       Java.Admin.coordinator(cluster, context.group)
       subscriptions = [~r/^__consumer_offsets$/]

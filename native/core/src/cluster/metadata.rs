@@ -111,6 +111,11 @@ impl Metadata {
         self.topics.get(topic).is_some_and(|info| !info.partitions.is_empty())
     }
 
+    /// The id that a topic has, or had before it went missing.
+    pub fn last_id(&self, topic: &Topic) -> Option<TopicId> {
+        self.topics.get(topic)?.id
+    }
+
     /// Whether each named topic exists, with a leader for every partition.
     pub fn satisfies(&self, interest: &Interest) -> bool {
         let led = |info: &TopicInfo| info.partitions.iter().all(|each| each.leader.is_some());

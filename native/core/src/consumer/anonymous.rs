@@ -13,6 +13,10 @@ use crate::{Topic, TopicPartition};
 /// this long for it, so that one message covers all that the consumer starts with.
 const GRACE: Duration = Duration::from_secs(1);
 
+/// A broker that lags answers as if a new topic had been deleted. Giving the topic up would lose our
+/// place in it, so answers must have left it out for this long.
+const DELETED_AFTER: Duration = Duration::from_secs(5);
+
 #[derive(Debug)]
 pub struct Anonymous {
     exclude_internal: bool,
@@ -23,6 +27,8 @@ pub struct Anonymous {
     seen: BTreeMap<Topic, usize>,
     /// The pattern whose existing topics have been seen. Any other match was created since.
     searched: Option<String>,
+    /// Since when each topic that we read by a pattern has been missing.
+    missing: BTreeMap<Topic, Instant>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -43,8 +49,16 @@ pub struct Change {
 
 impl Anonymous {
     pub fn new(exclude_internal: bool) -> Self {
-        let (owned, draining, seen, searched) = Default::default();
-        Self { exclude_internal, state: State::Connecting, owned, draining, seen, searched }
+        let (owned, draining, seen, searched, missing) = Default::default();
+        Self {
+            exclude_internal,
+            state: State::Connecting,
+            owned,
+            draining,
+            seen,
+            searched,
+            missing,
+        }
     }
 
     pub fn deadline(&self) -> Option<Instant> {
@@ -55,13 +69,19 @@ impl Anonymous {
         partitions.iter().for_each(|partition| _ = self.draining.remove(partition));
     }
 
+    /// Notes that no broker answered, so that old metadata does not pass for proof of a deletion.
+    pub fn refresh_failed(&mut self) {
+        self.missing.clear();
+    }
+
     pub fn update(
         &mut self,
         subscriptions: &Subscriptions,
         metadata: &Metadata,
         now: Instant,
     ) -> Change {
-        let complete = subscriptions.named().all(|topic| metadata.topic(topic).is_some());
+        let complete = subscriptions.named().all(|topic| metadata.topic(topic).is_some())
+            && (metadata.covers_all || subscriptions.pattern().is_none());
         let first = match self.state {
             State::Connecting if metadata.brokers.is_empty() => return Change::default(),
             State::Connecting if !complete => {
@@ -74,8 +94,10 @@ impl Anonymous {
         };
         self.state = State::Started;
 
+        let deleted = self.deleted(subscriptions, metadata, now);
         let unwanted = |it: &TopicPartition| {
-            subscriptions.start(it).is_none() || is_gone(it, subscriptions, metadata)
+            let shrunk = metadata.topic(&it.topic).is_some() && metadata.partition(it).is_none();
+            shrunk || deleted.contains(&it.topic) || subscriptions.start(it).is_none()
         };
         let removed: Vec<_> = self.owned.extract_if(.., unwanted).collect();
         self.draining.extend(removed.iter().cloned());
@@ -86,8 +108,12 @@ impl Anonymous {
         self.searched = subscriptions.pattern().filter(|_| metadata.covers_all).map(str::to_owned);
         let mut added = Vec::new();
         for topic in topics {
-            let count = metadata.topic(&topic).map(|info| info.partitions.len());
-            let Some(count) = count.or(metadata.topic_error(&topic).map(|_| 0)) else { continue };
+            let count = match (metadata.topic(&topic), metadata.topic_error(&topic)) {
+                (Some(info), _) => info.partitions.len(),
+                // A topic that is hidden from us may be of any age.
+                (None, None | Some(ResponseError::TopicAuthorizationFailed)) => continue,
+                (None, Some(_)) => 0,
+            };
             let created = searched && subscriptions.matches(&topic);
             let seen = self.seen.entry(topic.clone()).or_insert(if created { 0 } else { count });
             let known = count.min(*seen);
@@ -104,18 +130,25 @@ impl Anonymous {
         }
         Change { removed, added, first }
     }
-}
 
-/// Whether a partition was deleted with its topic. A topic that was given by name is waited for,
-/// until it is back without this partition.
-fn is_gone(partition: &TopicPartition, subscriptions: &Subscriptions, metadata: &Metadata) -> bool {
-    let topic = &partition.topic;
-    match metadata.topic(topic) {
-        Some(_) => metadata.partition(partition).is_none(),
-        None => {
+    /// The topics to give up. One that was given by name is waited for instead.
+    fn deleted(
+        &mut self,
+        subscriptions: &Subscriptions,
+        metadata: &Metadata,
+        now: Instant,
+    ) -> BTreeSet<Topic> {
+        let missing = self.owned.iter().map(|it| &it.topic).filter(|topic| {
             metadata.topic_error(topic) == Some(ResponseError::UnknownTopicOrPartition)
                 && !subscriptions.names(topic)
-        }
+        });
+        let since = |topic| self.missing.get(topic).copied().unwrap_or(now);
+        self.missing = missing.map(|topic| (topic.clone(), since(topic))).collect();
+        // With no id, we could not tell its return from a new topic, whose start we would skip.
+        let deleted = self.missing.extract_if(.., |topic, since| {
+            *since + DELETED_AFTER <= now || metadata.last_id(topic).is_none()
+        });
+        deleted.map(|(topic, _)| topic).collect()
     }
 }
 

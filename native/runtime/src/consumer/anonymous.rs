@@ -39,7 +39,11 @@ pub async fn run(mut assigner: Assigner) -> Result<()> {
         }
 
         select! {
-            _ = watch.changed() => {}
+            view = watch.changed() => {
+                if view.failure.is_some() {
+                    anonymous.refresh_failed();
+                }
+            }
             () = sleep_until(anonymous.deadline()) => {}
             drained = drains.next() => {
                 anonymous.drained(&drained);

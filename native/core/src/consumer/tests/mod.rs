@@ -1,5 +1,6 @@
 //! Seeded runs of the whole fetcher.
 
+mod anonymous;
 mod logs;
 mod world;
 
