@@ -127,6 +127,12 @@ pub fn class_name(qualified: &str) -> &str {
     qualified.rsplit('.').next().unwrap_or(qualified)
 }
 
+/// The short name of one of Kafka's classes, or a plain word as it is. A class of the user's own
+/// may share a name with Kafka's, but not its behaviour.
+pub fn kafka_name(item: &str) -> Option<&str> {
+    (!item.contains('.') || item.starts_with("org.apache.kafka.")).then(|| class_name(item))
+}
+
 /// The items of a list, which Java separates with commas.
 pub fn items(list: &str) -> impl Iterator<Item = &str> {
     list.split(',').map(str::trim).filter(|item| !item.is_empty())

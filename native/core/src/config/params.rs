@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt::Display;
 use std::time::Duration;
 
-use super::key::{INT_MAX, Key, Kind, Role, Treatment, class_name, items};
+use super::key::{INT_MAX, Key, Kind, Role, Treatment, items, kafka_name};
 use super::keys::{LOOKALIKES, TABLE, keys_of};
 use crate::{Error, Reason, Result};
 
@@ -36,8 +36,8 @@ impl Params {
     fn take(&mut self, key: &'static Key, value: &str) -> Result<()> {
         let Key { name, treatment, note } = key;
         let among = |harmless: &[&str]| {
-            items(value)
-                .all(|item| harmless.iter().any(|h| h.eq_ignore_ascii_case(class_name(item))))
+            let known = |name| harmless.iter().any(|it| it.eq_ignore_ascii_case(name));
+            items(value).all(|item| kafka_name(item).is_some_and(known))
         };
         match *treatment {
             Treatment::Honoured { kind, .. } => {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use regex::Regex;
 
-use super::key::{Role, class_name, items};
+use super::key::{Role, items, kafka_name};
 use super::params::{Params, invalid};
 use super::security::security;
 use super::settings::*;
@@ -202,11 +202,7 @@ fn classic(params: &Params) -> Result<GroupProtocol> {
 fn assignors(list: &str) -> Option<Vec<Assignor>> {
     let mut assignors = Vec::new();
     for item in items(list) {
-        // A class of the user's own may share a name with Kafka's, but not its behaviour.
-        if item.contains('.') && !item.starts_with("org.apache.kafka.") {
-            return None;
-        }
-        let name = class_name(item).to_lowercase().replace(['-', '_'], "");
+        let name = kafka_name(item)?.to_lowercase().replace(['-', '_'], "");
         let assignor = match name.trim_end_matches("assignor") {
             "range" => Assignor::Range,
             "roundrobin" => Assignor::RoundRobin,

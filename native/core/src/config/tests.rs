@@ -95,6 +95,18 @@ fn keys_that_do_nothing_are_warned_of() {
 }
 
 #[test]
+fn a_class_of_the_users_own_does_not_pass_for_kafkas() {
+    for (key, package, class) in [
+        ("partitioner.class", "clients.producer.internals", "DefaultPartitioner"),
+        ("ssl.engine.factory.class", "common.security.ssl", "DefaultSslEngineFactory"),
+    ] {
+        assert!(producer(&[(key, &format!("org.apache.kafka.{package}.{class}"))]).is_ok());
+        let message = producer(&[(key, &format!("com.acme.{class}"))]).unwrap_err().message;
+        assert!(message.starts_with(&format!("{key} is not supported")), "{message}");
+    }
+}
+
+#[test]
 fn idempotence_gives_way_only_if_it_was_not_asked_for() {
     for other in [("acks", "1"), ("retries", "0"), ("max.in.flight.requests.per.connection", "6")] {
         assert!(!producer(&[other]).unwrap().0.idempotent);
