@@ -67,22 +67,23 @@ defmodule KafkaClient.Config do
   def conceal(%{} = opts) when not is_struct(opts), do: Map.new(opts, &conceal_option/1)
   def conceal(other), do: other
 
-  # Any map is hidden, so that params under a misspelt name stay out of the error about it.
+  # Params under a misspelt name are hidden too, since the failed start prints the child spec.
   defp conceal_option({name, value}) when not is_function(value, 0) do
-    if name in Keyword.values(@params_options) or params_like?(value),
+    if name in Keyword.values(@params_options) or (name != :subscriptions and params_like?(value)),
       do: {name, fn -> value end},
       else: {name, value}
   end
 
   defp conceal_option(other), do: other
 
-  defp params_like?(value) when is_map(value) and not is_struct(value),
-    do:
-      Enum.any?(value, fn {key, _} ->
-        is_binary(key) and String.starts_with?(key, ["ssl.", "sasl."])
-      end)
+  defp params_like?(%{} = map) when not is_struct(map), do: params_like?(Map.to_list(map))
+
+  defp params_like?([{key, _value} | rest]) when is_binary(key) or is_atom(key),
+    do: String.starts_with?(spelling(to_string(key)), ["ssl.", "sasl."]) or params_like?(rest)
 
   defp params_like?(_value), do: false
+
+  defp spelling(key), do: key |> String.trim() |> String.downcase()
 
   # The stack trace of a failed NIF holds its arguments.
   defp parse(role, pairs, provider) do
@@ -121,7 +122,7 @@ defmodule KafkaClient.Config do
         []
 
       {key, value} when is_binary(key) or is_atom(key) ->
-        [{key |> text("a key") |> String.trim() |> String.downcase(), value}]
+        [{key |> text("a key") |> spelling(), value}]
 
       _other ->
         raise ArgumentError, "the keys of #{inspect(option)} must be strings or atoms"
