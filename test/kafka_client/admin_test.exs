@@ -211,6 +211,8 @@ defmodule KafkaClient.AdminTest do
           {"the name of a topic", &Admin.delete_topics(&1, [<<255>>])},
           {"a partition from 0", &Admin.list_end_offsets(&1, [{"orders", -1}])},
           {"a count of partitions", &Admin.create_topics(&1, [{"orders", 0}])},
+          {"a count of partitions", &Admin.create_topics(&1, [{"orders", false}])},
+          {"a replication factor", &Admin.create_topics(&1, [{"a", replication_factor: false}])},
           {"unknown option :replicas", &Admin.create_topics(&1, [{"orders", replicas: 1}])},
           {"an offset", &Admin.alter_consumer_group_offsets(&1, "g", %{{"orders", 0} => :first})}
         ] do

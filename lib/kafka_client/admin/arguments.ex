@@ -45,9 +45,9 @@ defmodule KafkaClient.Admin.Arguments do
     %{partitions: count, replication_factor: factor, configs: configs} =
       Options.validate!(options, @topic_schema)
 
-    {name!(name), count && count!(count),
-     factor && integer!(factor, 1..@int16, "a replication factor"),
-     Config.pairs!(configs, :configs)}
+    count = if count != nil, do: count!(count)
+    factor = if factor != nil, do: integer!(factor, 1..@int16, "a replication factor")
+    {name!(name), count, factor, Config.pairs!(configs, :configs)}
   end
 
   defp new_topic!({name, count}), do: new_topic!({name, partitions: count})
