@@ -131,17 +131,28 @@ defmodule KafkaClient.Security.ClientsTest do
     assert message =~ group
   end
 
-  test "the producer and the admin report a missing ACL", %{topic: topic} = context do
-    create_allowed!(context)
+  test "the producer and the admin name what an ACL is missing for", %{topic: topic} = context do
+    allowed = create_allowed!(context)
     producer = start!(child(Producer, context, "bob"))
     assert [{:error, %{topic: ^topic}, message}] = send!(producer, [%{topic: topic, value: "v"}])
     assert message =~ ~r/#{topic}.*authorization failed/
 
     admin = start!(child(Admin, context, "bob"))
-    assert {:error, message} = Admin.delete_topics(admin, [topic])
-    assert message =~ "Topic authorization failed"
-    assert {:error, message} = Admin.describe_consumer_groups(admin, [context.group])
-    assert message =~ "Group authorization failed"
+    {group, partition} = {context.group, {topic, 0}}
+
+    for result <- [
+          Producer.partitions_for(producer, topic),
+          Admin.describe_topics(admin, [allowed, topic]),
+          Admin.delete_topics(admin, [topic]),
+          Admin.list_end_offsets(admin, [{allowed, 0}, partition])
+        ],
+        do: assert(result == {:error, "topic #{topic}: Topic authorization failed."})
+
+    denied = {:error, "group #{group}: Group authorization failed."}
+    assert Admin.describe_consumer_groups(admin, [group]) == denied
+    assert Admin.list_consumer_group_offsets(admin, %{group => [partition]}) == denied
+    assert Admin.alter_consumer_group_offsets(admin, group, %{partition => 0}) == denied
+    assert Admin.delete_consumer_groups(admin, [group]) == {:ok, %{group => denied}}
   end
 
   for module <- [Poller, Consumer, Producer, Admin, GenStageProducer] do

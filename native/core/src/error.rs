@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use kafka_protocol::ResponseError;
 
-use crate::{Offset, TopicPartition, wire};
+use crate::{Offset, Topic, TopicPartition, wire};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -84,6 +84,18 @@ impl Error {
             Some(offset) => error.about(format_args!("{partition} offset {offset}")),
             None => error.about(partition),
         }
+    }
+
+    /// Names the topic if the error is a missing ACL on it, for whoever has to write that ACL.
+    pub fn naming_topic(self, topic: &Topic) -> Self {
+        let denied = self.reason == Reason::Broker(ResponseError::TopicAuthorizationFailed);
+        if denied { self.about(format_args!("topic {topic}")) } else { self }
+    }
+
+    /// As [`Error::naming_topic`], for a group.
+    pub fn naming_group(self, group: &str) -> Self {
+        let denied = self.reason == Reason::Broker(ResponseError::GroupAuthorizationFailed);
+        if denied { self.about(format_args!("group {group}")) } else { self }
     }
 
     /// Whether a connection failed in a way that needs a person, not another try.

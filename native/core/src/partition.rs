@@ -44,6 +44,12 @@ impl From<Topic> for TopicName {
     }
 }
 
+impl AsRef<Topic> for Topic {
+    fn as_ref(&self) -> &Topic {
+        self
+    }
+}
+
 impl fmt::Display for Topic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
@@ -59,6 +65,12 @@ pub struct TopicPartition {
 impl TopicPartition {
     pub fn new(topic: impl Into<Topic>, partition: i32) -> Self {
         Self { topic: topic.into(), partition }
+    }
+}
+
+impl AsRef<Topic> for TopicPartition {
+    fn as_ref(&self) -> &Topic {
+        &self.topic
     }
 }
 

@@ -39,6 +39,7 @@ pub struct Lane<R> {
     proven: Option<Instant>,
     retry: Retry,
     trouble: Option<Error>,
+    missing_since: Option<Instant>,
 }
 
 struct Entry<R> {
@@ -86,6 +87,7 @@ impl<R: Receipts> Lane<R> {
             proven: None,
             retry: Retry::default(),
             trouble: None,
+            missing_since: None,
         }
     }
 
@@ -95,6 +97,12 @@ impl<R: Receipts> Lane<R> {
             self.proven = None;
             self.retry.reset();
         }
+    }
+
+    /// Notes whether the cluster lacks this partition or its topic. Returns since when it has.
+    pub fn note_missing(&mut self, missing: bool, now: Instant) -> Option<Instant> {
+        self.missing_since = missing.then(|| self.missing_since.unwrap_or(now));
+        self.missing_since
     }
 
     pub fn turn(&self, config: &ProducerConfig, now: Instant) -> Turn {
@@ -255,11 +263,8 @@ impl<R: Receipts> Lane<R> {
         self.fail(index, error);
     }
 
-    fn fail(&mut self, index: usize, mut error: Error) -> Sequel {
-        if error.reason == Reason::Broker(TopicAuthorizationFailed) {
-            // A callback has no record beside it, and whoever writes the ACL needs the name.
-            error = error.about(format_args!("topic {}", self.partition.topic));
-        }
+    fn fail(&mut self, index: usize, error: Error) -> Sequel {
+        let mut error = error.naming_topic(&self.partition.topic);
         let entry = &mut self.batches[index];
         if entry.in_doubt || matches!(entry.state, State::Flying { .. }) {
             let cause = error.message.trim_end_matches('.');

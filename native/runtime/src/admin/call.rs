@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use kafka_core::cluster::{Hint, Interest, Metadata};
 use kafka_core::wire::{self, Api, Recovery};
-use kafka_core::{Error, Reason, Result};
+use kafka_core::{Error, Reason, Result, Topic};
 use kafka_protocol::ResponseError::{self, *};
 use kafka_protocol::messages::MetadataResponse;
 use parking_lot::Mutex;
@@ -58,7 +58,7 @@ impl Call {
         attempt: impl Fn(BTreeSet<K>) -> F,
     ) -> Result<BTreeMap<K, V>>
     where
-        K: Ord + Clone,
+        K: Ord + Clone + AsRef<Topic>,
         F: Future<Output = Result<Vec<(K, Result<V>)>>>,
     {
         let mut pending = BTreeSet::from_iter(items);
@@ -68,7 +68,10 @@ impl Call {
             for (item, result) in self.retry(|| attempt(pending.clone())).await? {
                 match result {
                     Err(error) if may_pass(&error) => trouble = error,
-                    result if pending.remove(&item) => drop(settled.insert(item, result?)),
+                    result if pending.remove(&item) => {
+                        let value = result.map_err(|error| error.naming_topic(item.as_ref()))?;
+                        settled.insert(item, value);
+                    }
                     _ => {}
                 }
             }

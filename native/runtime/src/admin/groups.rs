@@ -59,7 +59,7 @@ impl Call {
                 _ => described,
             }
         };
-        self.retry(attempt).await
+        self.retry(attempt).await.map_err(|error| error.naming_group(group))
     }
 
     pub async fn delete_group(&self, group: &str) -> Result<()> {
@@ -69,7 +69,7 @@ impl Call {
             let (response, _) = self.coordinator(group).await?.call(|_| request).await?;
             Ok(check(response.results.first().ok_or_else(left_out)?.error_code)?)
         };
-        self.retry(attempt).await
+        self.retry(attempt).await.map_err(|error| error.naming_group(group))
     }
 
     /// Does the same for many groups, each with its own argument, and stops at the first error.

@@ -60,9 +60,13 @@ impl Call {
             }
             let response = connection.send(version, &request, Default::default()).await?;
             let outcomes = OffsetLookup::outcomes(&response)?.into_iter();
-            outcomes.map(|(it, found)| Ok((it, found?.map(|position| position.offset)))).collect()
+            let offsets = outcomes.map(|(it, found)| match found {
+                Ok(position) => Ok((it, position.map(|position| position.offset))),
+                Err(code) => Err(Error::from(code).naming_topic(&it.topic)),
+            });
+            offsets.collect()
         };
-        self.retry(attempt).await
+        self.retry(attempt).await.map_err(|error| error.naming_group(group))
     }
 
     /// The group must have no members.
@@ -96,7 +100,8 @@ impl Call {
             let outcomes = commit.outcomes(&response).into_iter();
             Ok(outcomes.map(|(partition, verdict)| (partition, verdict.map_err(word))).collect())
         };
-        self.retry_each(Vec::from_iter(offsets.keys().cloned()), attempt).await.map(drop)
+        let committed = self.retry_each(Vec::from_iter(offsets.keys().cloned()), attempt).await;
+        committed.map(drop).map_err(|error| error.naming_group(group))
     }
 
     /// For the partitions that the group has a commit for, or a member on.
@@ -128,7 +133,8 @@ impl Call {
             let metadata = self.metadata(&topics).await?;
             let mut by_leader = BTreeMap::<_, Vec<_>>::new();
             for partition in partitions {
-                partition_count(&metadata, &partition.topic)?;
+                let topic = &partition.topic;
+                partition_count(&metadata, topic).map_err(|error| error.naming_topic(topic))?;
                 metadata.partition(&partition).ok_or(UnknownTopicOrPartition)?;
                 let leader = metadata.leader(&partition).ok_or(LeaderNotAvailable)?;
                 let query = queries[&partition];

@@ -181,5 +181,5 @@ async fn partition_count(cluster: Cluster, topic: Topic, limit: Duration) -> Res
         }
     };
     let settled = timeout(limit, search).await;
-    settled.unwrap_or(Err(trouble))
+    settled.unwrap_or(Err(trouble)).map_err(|error| error.naming_topic(&topic))
 }

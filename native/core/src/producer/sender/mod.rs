@@ -206,24 +206,25 @@ impl<R: Receipts> Sender<R> {
             }
             let route = obstacle::route(metadata, partition);
             let obstacle = route.as_ref().err().copied().unwrap_or(Obstacle::Broker);
-            let patience = obstacle.patience(config);
+            let missing_since = lane.note_missing(obstacle.is_absence(), now);
+            let patience = |created| obstacle.patience(created, missing_since, config);
             let (front, oldest) = loop {
                 let front = accumulator.front(partition);
                 let oldest = lane.oldest().or(front.map(|front| front.created));
-                if oldest.is_none_or(|created| now < created + patience) {
+                let Some(expired) = oldest.filter(|&it| now >= it + patience(it)) else {
                     break (front, oldest);
-                }
+                };
                 if lane.oldest().is_none() {
                     accumulator
                         .take(partition, usize::MAX)
                         .into_iter()
                         .for_each(|it| lane.push(it));
                 }
-                lane.fail_first(obstacle.error(lane.trouble(), patience));
+                lane.fail_first(obstacle.error(lane.trouble(), patience(expired)));
                 step.outcomes.extend(std::iter::from_fn(|| lane.take_settled()));
             };
             let Some(oldest) = oldest else { continue };
-            step.wake_at(Some(oldest + patience));
+            step.wake_at(Some(oldest + patience(oldest)));
             // Batches age only when the accumulator is polled.
             step.wake_at(Some(now + queues::open_for(config)));
             let Ok(route) = route else {

@@ -1,6 +1,6 @@
 //! What keeps a partition's records waiting, and for how long they put up with it.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 
@@ -37,12 +37,25 @@ pub fn route(metadata: &Metadata, partition: &TopicPartition) -> Result<Route, O
 }
 
 impl Obstacle {
-    /// How old a record may get.
-    pub fn patience(self, config: &ProducerConfig) -> Duration {
-        match self {
-            Self::Forbidden(_) => Duration::ZERO,
-            Self::NoTopic | Self::NoPartition => config.missing_topic_wait(),
-            Self::Broker | Self::NoMetadata | Self::NoLeader => config.delivery_timeout,
+    pub fn is_absence(self) -> bool {
+        matches!(self, Self::NoTopic | Self::NoPartition)
+    }
+
+    /// How old a record may get. The wait for a topic starts when it is found missing, so that an
+    /// outage before then does not use up the time that its creation takes.
+    pub fn patience(
+        self,
+        created: Instant,
+        missing_since: Option<Instant>,
+        config: &ProducerConfig,
+    ) -> Duration {
+        match (self, missing_since) {
+            (Self::Forbidden(_), _) => Duration::ZERO,
+            (_, Some(since)) => {
+                let before = since.saturating_duration_since(created);
+                (before + config.missing_topic_wait()).min(config.delivery_timeout)
+            }
+            (_, None) => config.delivery_timeout,
         }
     }
 

@@ -108,6 +108,26 @@ fn an_idle_topic_is_forgotten_and_comes_back_under_a_new_epoch() {
 }
 
 #[test]
+fn an_outage_does_not_use_up_the_wait_for_a_missing_topic() {
+    let mut missing = Metadata::default();
+    let no_topics = testing::response(1, &[]).with_topics(Vec::new());
+    missing.update(&testing::interest(), &no_topics, 12).unwrap();
+
+    for (outage, end) in [(0, 10), (30, 40), (115, 120)] {
+        let begun = Instant::now();
+        let (accumulator, mut sender) = start(&[("max.block.ms", "10000")], begun);
+        append(&accumulator, None, 0, 0, begun).unwrap();
+        sender.poll(begun, |_| true);
+        sender.handle_metadata(Arc::new(missing.clone()));
+
+        let mut outcomes = |at| sender.poll(begun + Duration::from_secs(at), |_| true).outcomes;
+        assert!(outcomes(outage).is_empty() && outcomes(end - 1).is_empty(), "{outage}");
+        let message = outcomes(end).remove(0).result.unwrap_err().message;
+        assert_eq!(message, format!("timed out after {end}000 ms: the topic does not exist"));
+    }
+}
+
+#[test]
 fn abandoning_gives_an_outcome_to_records_sent_and_unsent() {
     let now = Instant::now();
     let (accumulator, mut sender) = warm(&[("batch.size", "0")], now);
