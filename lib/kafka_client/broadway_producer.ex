@@ -30,6 +30,14 @@ defmodule KafkaClient.BroadwayProducer do
               pipeline that has batchers.
               """
             ],
+            drain: [
+              default: nil,
+              doc: """
+              Milliseconds that messages in flight get to finish when their partition is given up.
+              The default is 5000, or 4000 more than the longest `:batch_timeout` or rate limiting
+              `:interval` if that is more, since a revoke does not flush a batch.
+              """
+            ],
             stuck_after: [
               default: nil,
               doc: """

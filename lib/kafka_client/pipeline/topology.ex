@@ -65,6 +65,7 @@ defmodule KafkaClient.Pipeline.Topology do
     %{
       max_unacked_records: given.max_unacked_records || max(1000, room(broadway, given.ordering)),
       max_unacked_bytes: given.max_unacked_bytes || bytes,
+      drain: given.drain || min(max(5000, 4000 + longest_wait), 0xFFFFFFFF),
       stuck_after: given.stuck_after || min(60_000 + longest_wait, 0xFFFFFFFF)
     }
   end

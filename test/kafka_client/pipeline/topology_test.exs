@@ -51,6 +51,14 @@ defmodule KafkaClient.Pipeline.TopologyTest do
     end
   end
 
+  test "a drain outlasts the wait for a batch to fill" do
+    slow = [batchers: [db: [batch_timeout: 30_000] ++ @batcher]]
+    assert settings([], []).drain == 5000
+    assert settings([], batchers: [db: @batcher]).drain == 5000
+    assert settings([], slow).drain == 34_000
+    assert settings([drain: 0], slow).drain == 0
+  end
+
   test "every stage is watched, also at Broadway's default concurrency" do
     {_module, options} = prepare([], batchers: [db: @batcher])[:producer][:module]
     last = System.schedulers_online() * 2 - 1
