@@ -2,7 +2,10 @@ defmodule KafkaClient.GenStageProducer do
   @schema KafkaClient.Pipeline.Source.schema(
             dispatcher: [
               type: :any,
-              doc: "A `GenStage.Dispatcher`, as `module` or `{module, options}`."
+              doc: """
+              A `GenStage.Dispatcher`, as `module` or `{module, options}`. By default, records go
+              to the consumer with the highest demand.
+              """
             ],
             demand: [
               type: {:in, [:forward, :accumulate]},
@@ -43,7 +46,7 @@ defmodule KafkaClient.GenStageProducer do
   alias KafkaClient.Consumer.{Poller, Settings}
   alias KafkaClient.Consumer.Poller.Server
   alias KafkaClient.{Engine, Error}
-  alias KafkaClient.Pipeline.Source
+  alias KafkaClient.Pipeline.{Dispatcher, Source}
 
   @type option ::
           Poller.option()
@@ -51,10 +54,14 @@ defmodule KafkaClient.GenStageProducer do
           | {:demand, :forward | :accumulate}
           | {:notify, GenServer.server()}
 
-  @enforce_keys [:source]
-  defstruct [:source, consumers: 0]
+  @enforce_keys [:source, :withdrawn]
+  defstruct [consumers: 0] ++ @enforce_keys
 
-  @typep t :: %__MODULE__{source: Source.t(), consumers: non_neg_integer}
+  @typep t :: %__MODULE__{
+           source: Source.t(),
+           withdrawn: Dispatcher.withdrawn(),
+           consumers: non_neg_integer
+         }
   @typep noreply :: {:noreply, [Poller.kafka_record()], t}
 
   @doc "The producer bounds the time of its own stop, so its supervisor waits without limit."
@@ -89,11 +96,15 @@ defmodule KafkaClient.GenStageProducer do
   @doc false
   @spec init(Settings.t()) :: {:producer, t, keyword}
   def init(settings) do
-    dispatcher = if settings.dispatcher, do: [dispatcher: settings.dispatcher], else: []
+    state = %__MODULE__{
+      source: Source.start_link(settings),
+      withdrawn: Dispatcher.new_withdrawn()
+    }
 
-    # The buffer only ever holds what a departed consumer had asked for, and must not discard it.
-    {:producer, %__MODULE__{source: Source.start_link(settings)},
-     [demand: settings.demand, buffer_size: :infinity] ++ dispatcher}
+    dispatcher = settings.dispatcher || {Dispatcher, withdrawn: state.withdrawn}
+
+    # A user's dispatcher may buffer what a departed consumer had asked for, and must not lose it.
+    {:producer, state, demand: settings.demand, buffer_size: :infinity, dispatcher: dispatcher}
   end
 
   @doc false
@@ -103,7 +114,7 @@ defmodule KafkaClient.GenStageProducer do
   @doc false
   @spec handle_subscribe(:consumer, keyword, GenServer.from(), t) :: {:automatic, t}
   def handle_subscribe(:consumer, _options, _from, state) do
-    # A dispatcher sets the newcomer's demand against that of one who left, and tells us nothing.
+    # GenStage's dispatchers set a newcomer's demand against that of one who left, and say nothing.
     send(self(), :subscribed)
     {:automatic, %{state | consumers: state.consumers + 1}}
   end
@@ -141,6 +152,7 @@ defmodule KafkaClient.GenStageProducer do
   defp emit(source, %{consumers: 0} = state), do: {:noreply, [], %{state | source: source}}
 
   defp emit(source, state) do
+    source = Source.ask(source, -Dispatcher.pop_withdrawn(state.withdrawn))
     {runs, source} = Source.take(source)
     {:noreply, events(runs), %{state | source: source}}
   end

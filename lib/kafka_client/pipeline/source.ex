@@ -29,7 +29,7 @@ defmodule KafkaClient.Pipeline.Source do
           stalls: Stalls.t(),
           feeds: Feeds.t(),
           retries: Retries.t(),
-          demand: non_neg_integer,
+          demand: integer,
           stopping?: boolean,
           revoking: %{KafkaClient.topic_partition() => Feed.t()},
           drains: [{GenServer.from(), deadline}],
@@ -82,7 +82,8 @@ defmodule KafkaClient.Pipeline.Source do
     }
   end
 
-  @spec ask(t, pos_integer) :: t
+  @doc "A negative `demand` takes some back, perhaps before GenStage has passed it on."
+  @spec ask(t, integer) :: t
   def ask(source, demand), do: %{source | demand: source.demand + demand}
 
   @doc "Takes as many waiting records as were asked for, from the partitions in turn."
@@ -176,7 +177,7 @@ defmodule KafkaClient.Pipeline.Source do
 
   def handle_info(source, _other), do: {:ok, source}
 
-  defp take_runs(feeds, 0, runs), do: {Enum.reverse(runs), feeds, 0}
+  defp take_runs(feeds, demand, runs) when demand <= 0, do: {Enum.reverse(runs), feeds, demand}
 
   defp take_runs(feeds, demand, runs) do
     case Feeds.take(feeds, demand) do

@@ -45,6 +45,31 @@ defmodule KafkaClient.Pipeline.GenStageTest do
     assert collected(:handled) == []
   end
 
+  test "a survivor takes over from a consumer that dies with demand left", context do
+    topic = seeded_topic!(context, 1, 10)
+    producer = start_producer(options(context, topic))
+    test = self()
+
+    doomed =
+      start_stage(:consumer, {producer, max_demand: 500}, fn _records ->
+        send(test, :holding)
+        Process.sleep(:infinity)
+      end)
+
+    assert_receive :holding
+    eventually(fn -> assert %{{^topic, 0} => %{unacked: 10}} = Poller.stats(producer) end)
+    start_stage(:consumer, {producer, max_demand: 4}, acking())
+    eventually(fn -> assert map_size(:sys.get_state(producer).consumers) == 2 end)
+    Process.exit(doomed, :kill)
+    held = collect(:handled, 10)
+
+    Java.seed(context.cluster, topic, 990, first: 10)
+    first = collect(:handled, 1)
+    assert GenStage.estimate_buffered_count(producer) == 0
+    assert_in_order(held ++ first ++ collect(:handled, 989))
+    await_commits(context, topic)
+  end
+
   test "a ConsumerSupervisor acks in any order", context do
     topic = seeded_topic!(context, 2, 2000)
     producer = start_producer(options(context, topic))
