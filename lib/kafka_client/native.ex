@@ -50,6 +50,7 @@ defmodule KafkaClient.Native do
   def redeliver(_port, _age), do: :erlang.nif_error(:not_loaded)
   def retry(_port, _offset), do: :erlang.nif_error(:not_loaded)
   def outstanding(_port), do: :erlang.nif_error(:not_loaded)
+  def unacked_age(_port), do: :erlang.nif_error(:not_loaded)
   def open?(_port), do: :erlang.nif_error(:not_loaded)
 
   defp load do

@@ -51,6 +51,33 @@ defmodule KafkaClient.Pipeline.CallbacksTest do
       assert {commits(context), members(context)} == {%{{topic, 0} => 30}, []}
     end
 
+    test "emits nothing for the demand of a consumer that has left", context do
+      topic = seeded_topic!(context, 1, 10)
+      settings = GenStageProducer.settings!(options(context, topic))
+      {:producer, state, options} = GenStageProducer.init(settings)
+      {dispatcher, options} = options[:dispatcher]
+      [{_, staying}, _] = consumers = for _ <- 1..2, do: {self(), make_ref()}
+
+      {:ok, demands} = dispatcher.init(options)
+
+      {stage, demands} =
+        for {from, demand} <- Enum.zip(consumers, [4, 500]),
+            reduce: {{GenStageProducer, state}, demands} do
+          {stage, demands} ->
+            {:ok, 0, demands} = dispatcher.subscribe([], from, demands)
+            {:ok, demand, demands} = dispatcher.ask(demand, from, demands)
+            {[], stage} = stage |> subscribe() |> ask(demand)
+            {stage, demands}
+        end
+
+      stage = cancel(stage)
+      {:ok, 0, demands} = dispatcher.cancel(List.last(consumers), demands)
+      {records, _stage} = run(stage, fn records, _ -> length(records) >= 4 end)
+      assert offsets(records) == [0, 1, 2, 3]
+      assert {:ok, [], _demands} = dispatcher.dispatch(records, 4, demands)
+      assert_received {:"$gen_consumer", {_, ^staying}, ^records}
+    end
+
     test "reports an ack that stays missing, and emits its record again", context do
       topic = seeded_topic!(context, 1, 10)
       {records, stage} = take(gen_stage(options(context, topic, stuck_after: 200)), 10)
@@ -66,16 +93,34 @@ defmodule KafkaClient.Pipeline.CallbacksTest do
       assert commits(context) == %{{topic, 0} => 10}
     end
 
-    test "repeats nothing for a consumer that is slow but moving", context do
-      topic = seeded_topic!(context, 1, 30)
-      {records, stage} = take(gen_stage(options(context, topic, stuck_after: 200)), 30)
+    test "repeats nothing that waits for its turn with a slow consumer", context do
+      topic = seeded_topic!(context, 2, 60)
+      {records, stage} = take(gen_stage(options(context, topic, stuck_after: 200)), 60)
       {[], stage} = ask(stage, 30)
 
+      # The second partition's records all wait behind the first's.
       Enum.reduce(records, stage, fn record, stage ->
         assert {[], stage} = run_for(stage, 100)
         Poller.ack(record)
         stage
       end)
+    end
+
+    test "emits a quiet partition's lost record again while another flows", context do
+      topic = seeded_topic!(context, 2, 1)
+      {[lost], stage} = take(gen_stage(options(context, topic, stuck_after: 200)), 1)
+      other = 1 - lost.partition
+
+      again =
+        Enum.reduce_while(1..100, stage, fn _, stage ->
+          Java.produce(context.cluster, topic, [%{partition: other, value: "more"}])
+          {[record], stage} = take(stage, 1)
+          Process.sleep(100)
+          Poller.ack(record)
+          if record.partition == other, do: {:cont, stage}, else: {:halt, record}
+        end)
+
+      assert %{offset: 0, value: "0"} = again
     end
 
     test "drains: emits no more, and answers after the last ack", context do

@@ -162,6 +162,11 @@ impl Queue {
         (self.ledger.records_out(), first.map(|position| position.offset))
     }
 
+    /// When the first unacked record was last delivered.
+    pub fn oldest(&self) -> Option<Instant> {
+        self.ledger.oldest()
+    }
+
     /// Whether to tell the reader that it can take again.
     pub fn poll_ring(&mut self) -> bool {
         let ring = self.listening && self.has_due();

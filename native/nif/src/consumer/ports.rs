@@ -156,6 +156,12 @@ fn outstanding(id: PortId) -> (usize, Option<i64>) {
     shard(id).read().get(&id).map_or((0, None), |(port, _)| port.outstanding())
 }
 
+/// In milliseconds.
+#[rustler::nif]
+fn unacked_age(id: PortId) -> u64 {
+    shard(id).read().get(&id).map_or(0, |(port, _)| port.age().as_millis() as u64)
+}
+
 #[rustler::nif(name = "open?")]
 fn is_open(id: PortId) -> bool {
     shard(id).read().contains_key(&id)

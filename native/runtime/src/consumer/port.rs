@@ -68,6 +68,11 @@ impl Port {
         self.queue.lock().outstanding()
     }
 
+    /// How long the first unacked record has been out.
+    pub fn age(&self) -> Duration {
+        self.queue.lock().oldest().map_or(Duration::ZERO, |at| at.elapsed())
+    }
+
     fn change<T>(&self, change: impl FnOnce(&mut Queue) -> T) -> (T, bool) {
         let mut queue = self.queue.lock();
         let (result, ring, signal) = (change(&mut queue), queue.poll_ring(), queue.poll_signal());
