@@ -8,7 +8,6 @@ defmodule KafkaClient.Consumer.Worker do
 
   alias KafkaClient.Consumer
   alias KafkaClient.Consumer.{Events, Feed}
-  alias KafkaClient.Consumer.Poller.Server
 
   @enforce_keys [:handler, :max_batch_size, :on_error]
   defstruct [:feed | @enforce_keys]
@@ -19,12 +18,16 @@ defmodule KafkaClient.Consumer.Worker do
           on_error: Consumer.on_error()
         }
 
+  # An idle process keeps its last batch until it hibernates. Thousands of partitions that take
+  # turns would so keep all that was read in this many milliseconds.
+  @idle_after 50
+
   @first_backoff 100
   @longest_backoff 30_000
 
   @spec start_link(options) :: pid
   def start_link(options) do
-    {:ok, pid} = GenServer.start_link(__MODULE__, options, Server.process_options(nil))
+    {:ok, pid} = GenServer.start_link(__MODULE__, options, hibernate_after: @idle_after)
     pid
   end
 

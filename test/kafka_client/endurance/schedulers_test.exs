@@ -62,7 +62,6 @@ defmodule KafkaClient.Endurance.SchedulersTest do
   defp round_trip(servers, topic, size, count) do
     {:ok, producer} = Producer.start_link(servers: servers, producer_params: @large)
     filler = :binary.copy("x", size - 4)
-    # A binary that was built by appending may be moved when a NIF first looks at it.
     record = &%{topic: topic, value: <<filler::binary, &1::32>>}
     Enum.each(1..count, &(:ok = Producer.send(producer, record.(&1))))
     Producer.stop(producer)
