@@ -33,7 +33,7 @@ defmodule KafkaClient.Endurance.ScaleTest do
       "2,000 partitions, 600 MB: #{megabytes(peak)} at the peak, #{cpu}% of a core when idle"
     )
 
-    assert peak < @budget + 2000 * 100_000
+    assert peak < @budget + 2000 * 50_000
     assert cpu < 3
   end
 
