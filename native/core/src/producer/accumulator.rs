@@ -15,7 +15,7 @@ use crate::records::{BatchWriter, HEADER_BYTES, NewRecord};
 use crate::{Error, Pool, Reason, Topic, TopicPartition};
 
 /// A record that takes more than this is copied outside the lock, into a batch of its own.
-pub const LARGE_RECORD_BYTES: usize = 256 * 1024;
+pub const LARGE_RECORD_BYTES: usize = 128 * 1024;
 
 /// Enough spare buffers for all that is in flight to a few brokers.
 const SPARE_BYTES: usize = 16 << 20;
