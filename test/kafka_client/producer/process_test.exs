@@ -80,7 +80,7 @@ defmodule KafkaClient.Producer.ProcessTest do
     proxy = start_proxy!(ctx.cluster)
     producer = start_producer!(Proxy.servers(proxy), Map.put(@for_ever, "batch.size", 1000))
     write!(producer, [%{topic: ctx.topic}])
-    for n <- 1..4, do: send_labelled(producer, %{topic: ctx.topic, value: <<0::2400>>}, n)
+    for n <- 1..4, do: send_labelled(producer, %{topic: ctx.topic, value: <<0::2240>>}, n)
 
     for n <- 1..3, do: assert_receive({:result, ^n, {:ok, 0, ^n, _timestamp}})
     assert Proxy.count(proxy, :produce) == 2
