@@ -76,6 +76,31 @@ defmodule KafkaClient.Consumer.ConnectionsTest do
       assert values(consume(poller, 1)) == ["after"]
     end
 
+    test "once one connection has timed out, the idle ones are not tried", %{cluster: cluster} do
+      topic = seeded_topic!(cluster, 100)
+      {proxy, servers} = proxied(cluster)
+      heard = :counters.new(1, [])
+
+      Proxy.hook(proxy, :request, :fetch, fn _ ->
+        with :ok <- :counters.add(heard, 1, 1), do: :pass
+      end)
+
+      poller = start_poller!(servers, [topic], params: %{"request.timeout.ms" => 1500})
+      consume_all(poller)
+
+      # A backlog has sockets of its own, which are idle by now.
+      Proxy.hold(proxy, :request, :fetch)
+      assert_receive {:held, _parked}
+      Proxy.blackhole(proxy)
+      Proxy.heal(proxy)
+      Java.seed(cluster, topic, 1)
+      consume(poller, 1)
+
+      :ok = KafkaClient.Consumer.Poller.seek(poller, {topic, 0}, 0)
+      consume(poller, 101)
+      eventually(fn -> assert Proxy.count(proxy, :fetch) == :counters.get(heard, 1) end, 5000)
+    end
+
     test "a parked fetch may outlast request.timeout.ms", %{cluster: cluster} = context do
       topic = create_topic!(cluster)
       params = %{"request.timeout.ms" => 1500, "fetch.max.wait.ms" => 2000}

@@ -31,6 +31,7 @@ struct State {
     /// The last known address, which serves while metadata leaves the broker out.
     address: Option<Address>,
     connection: Option<Connection>,
+    used_at: Option<Instant>,
     failures: u32,
     failed_at: Option<Instant>,
 }
@@ -81,6 +82,11 @@ impl Link {
         let advertised = node.and_then(|node| cluster.metadata().brokers.get(&node).cloned());
         if advertised.is_some() && advertised != state.address {
             *state = State { address: advertised, ..State::default() };
+        }
+        // What silenced one socket has often silenced the idle ones too, as when a firewall forgets
+        // them. Finding that out for each in turn would cost a timeout apiece.
+        if state.used_at.replace(Instant::now()) < *cluster.silent_since.lock() {
+            state.connection = None;
         }
         if let Some(connection) = state.connection.as_ref().filter(|it| it.is_open()) {
             return Ok(connection.clone());
@@ -134,7 +140,11 @@ impl Link {
         };
         let on_close = {
             let cluster = cluster.clone();
-            move |error| {
+            move |error: Error| {
+                if error.reason == Reason::Timeout {
+                    let sent = Instant::now().checked_sub(cluster.config.request_timeout);
+                    *cluster.silent_since.lock() = sent;
+                }
                 cluster.reporter.report(disconnected.with("error", Value::Error(error)));
                 cluster.refresh();
             }

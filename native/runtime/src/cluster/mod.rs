@@ -7,7 +7,7 @@ mod watch;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -46,6 +46,8 @@ struct Shared {
     /// Counts the calls for a refresh, so that a view can say which of them it answers.
     requests: AtomicU64,
     requested: Notify,
+    /// When the answer to the last request that timed out became due.
+    silent_since: Mutex<Option<Instant>>,
 }
 
 /// The links for short requests.
@@ -77,6 +79,7 @@ impl Cluster {
             interests: Mutex::default(),
             requests: AtomicU64::new(0),
             requested: Notify::new(),
+            silent_since: Mutex::default(),
         };
         Self { shared: Arc::new(shared), links: Arc::default() }
     }
