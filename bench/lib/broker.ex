@@ -8,13 +8,14 @@ defmodule Bench.Broker do
   alias Bench.{Data, Job}
   alias KafkaClient.Test.{Certificates, Cluster, Java, Proxy, Secured}
 
-  @enforce_keys [:listeners, :ca_file, :os_pid, :version]
+  @enforce_keys [:listeners, :ca_file, :os_pid, :directory, :version]
   defstruct @enforce_keys
 
   @type t :: %__MODULE__{
           listeners: %{atom => String.t()},
           ca_file: Path.t(),
           os_pid: pos_integer,
+          directory: Path.t(),
           version: String.t()
         }
 
@@ -58,6 +59,7 @@ defmodule Bench.Broker do
       },
       ca_file: ca.certificate,
       os_pid: Cluster.os_pid(cluster),
+      directory: Cluster.data_directory(cluster),
       version: Cluster.Distribution.version()
     }
   end
@@ -85,6 +87,17 @@ defmodule Bench.Broker do
     if create(broker, topic, data) == :created, do: fill(broker, topic, data)
     stored = count(broker, topic)
     if stored != data.records, do: Mix.raise("#{topic} holds #{stored} records: use a new broker")
+    :ok
+  end
+
+  @doc """
+  Reads a topic's files. Some machines drop idle pages from the cache, and then the contender that
+  gets furthest into a backlog would be timed on the disk.
+  """
+  @spec warm(t, String.t()) :: :ok
+  def warm(broker, topic) do
+    files = Path.wildcard(Path.join(broker.directory, "#{topic}-*/*.log"))
+    {_output, 0} = System.cmd("sh", ["-c", ~S(cat /dev/null "$@" >/dev/null), "sh" | files])
     :ok
   end
 

@@ -65,6 +65,7 @@ defmodule Bench.Runner do
 
   defp measure(job, perf_data) do
     IO.write(:stderr, ".")
+    Broker.warm(job.broker, job.topic)
 
     {:ok, job.cell.measure.conduct(job, &VM.run(&1, perf_data))}
   rescue

@@ -51,6 +51,9 @@ defmodule KafkaClient.Test.Cluster do
   @doc "What a node has logged. `KAFKA_LOG=info` makes it say more."
   def log(cluster, id \\ 1), do: File.read!(Layout.path(layout(cluster), id, "log"))
 
+  @doc "Where a broker keeps its partitions."
+  def data_directory(cluster, id \\ 1), do: Layout.path(layout(cluster), id, "data")
+
   @doc "Shuts a broker down in order, handing over its partitions, and waits for its exit."
   def stop_broker(cluster, id \\ 1), do: end_broker(cluster, id, "TERM")
 
