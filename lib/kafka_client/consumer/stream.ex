@@ -43,8 +43,15 @@ defmodule KafkaClient.Consumer.Stream do
   defp start(settings) do
     fed = Map.merge(settings, %{processor: self(), delivery: :feeds})
 
-    case GenServer.start(Server, fed, Server.process_options(settings.name)) do
-      {:ok, poller} -> {poller, Process.monitor(poller), Feeds.new()}
+    # Monitored from its first moment, since it may fail at once and its reason must not be lost.
+    started =
+      case with(name when is_atom(name) <- settings.name, do: {:local, name}) do
+        {:local, nil} -> :gen_server.start_monitor(Server, fed, Server.process_options(nil))
+        name -> :gen_server.start_monitor(name, Server, fed, Server.process_options(nil))
+      end
+
+    case started do
+      {:ok, {poller, monitor}} -> {poller, monitor, Feeds.new()}
       {:error, reason} -> exit(reason)
     end
   end

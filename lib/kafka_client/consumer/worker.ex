@@ -7,10 +7,10 @@ defmodule KafkaClient.Consumer.Worker do
   require Logger
 
   alias KafkaClient.Consumer
-  alias KafkaClient.Consumer.{Events, Feed}
+  alias KafkaClient.Consumer.{Events, Feed, Heap}
 
   @enforce_keys [:handler, :max_batch_size, :on_error]
-  defstruct [:feed | @enforce_keys]
+  defstruct [feed: nil, last_count: 0] ++ @enforce_keys
 
   @type options :: %{
           handler: Consumer.handler(),
@@ -43,17 +43,8 @@ defmodule KafkaClient.Consumer.Worker do
 
   # The next batch waits for a timeout of 0, so that no message is ever behind it.
   @impl true
-  def handle_info(:timeout, %{feed: %Feed{}} = state) do
-    {records, feed} = Feed.take(state.feed, state.max_batch_size)
-    state = %{state | feed: feed}
-
-    if records != [] do
-      Feed.started(feed, records)
-      run(records, state, @first_backoff)
-    end
-
-    continue(state)
-  end
+  def handle_info(:timeout, %{feed: %Feed{}} = state),
+    do: continue(Heap.with_room(state.last_count, fn -> handle_batch(state) end))
 
   def handle_info({__MODULE__, {:feed, feed}}, state),
     do: continue(%{state | feed: Feed.merge(state.feed, feed)})
@@ -65,6 +56,19 @@ defmodule KafkaClient.Consumer.Worker do
 
   defp continue(state) do
     if state.feed && Feed.pending?(state.feed), do: {:noreply, state, 0}, else: {:noreply, state}
+  end
+
+  defp handle_batch(state) do
+    case Feed.take(state.feed, state.max_batch_size) do
+      {[], feed} ->
+        %{state | feed: feed}
+
+      {records, feed} ->
+        state = %{state | feed: feed, last_count: length(records)}
+        Feed.started(feed, records)
+        run(records, state, @first_backoff)
+        state
+    end
   end
 
   defp run([first | rest] = records, state, backoff) do

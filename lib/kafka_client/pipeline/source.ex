@@ -7,7 +7,7 @@ defmodule KafkaClient.Pipeline.Source do
 
   require Logger
 
-  alias KafkaClient.Consumer.{Feed, Feeds, Poller, Settings}
+  alias KafkaClient.Consumer.{Feed, Feeds, Heap, Poller, Settings}
   alias KafkaClient.Consumer.Poller.Server
   alias KafkaClient.{Native, Options}
   alias KafkaClient.Pipeline.{Retries, Stalls}
@@ -72,6 +72,7 @@ defmodule KafkaClient.Pipeline.Source do
   @spec start_link(Settings.t()) :: t
   def start_link(settings) do
     Process.flag(:trap_exit, true)
+    Heap.keep_room()
 
     %__MODULE__{
       poller: Server.start_link_for_caller(settings),

@@ -8,16 +8,17 @@ defmodule KafkaClient.Consumer.Poller.Server do
   use GenServer
 
   alias KafkaClient.{Engine, Native}
-  alias KafkaClient.Consumer.{Feed, Settings}
+  alias KafkaClient.Consumer.{Feed, Heap, Settings}
 
   @enforce_keys [:client, :processor, :delivery, :binaries]
-  defstruct @enforce_keys
+  defstruct [last_count: 0] ++ @enforce_keys
 
   @type t :: %__MODULE__{
           client: Native.client() | nil,
           processor: pid,
           delivery: :records | :batches | :feeds,
-          binaries: :copied | :shared
+          binaries: :copied | :shared,
+          last_count: non_neg_integer
         }
 
   # The engine gives up on its brokers sooner. This is for an engine that does not answer at all.
@@ -77,9 +78,18 @@ defmodule KafkaClient.Consumer.Poller.Server do
 
   @impl true
   def handle_info({:engine, {:ready, port, topic, partition}} = ring, state) do
-    # Through the mailbox, so that other partitions and calls get their turn.
-    if deliver(Feed.new(port, {topic, partition}, state.binaries), state), do: send(self(), ring)
-    {:noreply, state}
+    feed = Feed.new(port, {topic, partition}, state.binaries)
+
+    if state.delivery == :feeds and :delivery not in feed.watched do
+      # A ring that we sent ourselves may have been overtaken by a seek's.
+      if Feed.open?(feed), do: send(state.processor, {self(), {:feed, feed}})
+      {:noreply, state}
+    else
+      {count, more?} = Heap.with_room(state.last_count, fn -> deliver(feed, state) end)
+      # Through the mailbox, so that other partitions and calls get their turn.
+      if more?, do: send(self(), ring)
+      {:noreply, %{state | last_count: count}}
+    end
   end
 
   def handle_info({:engine, {:notify, notification}}, state) do
@@ -125,16 +135,10 @@ defmodule KafkaClient.Consumer.Poller.Server do
     GenServer.reply(from, :ok)
   end
 
-  # Returns whether the poller still has records to take.
-  defp deliver(feed, %{delivery: delivery, processor: processor}) do
-    if delivery == :feeds and :delivery not in feed.watched do
-      send(processor, {self(), {:feed, feed}})
-      false
-    else
-      {records, feed} = Feed.take_chunk(feed)
-      send_records(records, delivery, processor, feed)
-      feed.ready?
-    end
+  defp deliver(feed, state) do
+    {records, feed} = Feed.take_chunk(feed)
+    send_records(records, state.delivery, state.processor, feed)
+    {length(records), feed.ready?}
   end
 
   defp send_records([], _delivery, _to, _feed), do: :ok

@@ -15,7 +15,7 @@ use crate::cluster::{NodeId, OffsetQuery};
 const QUICK_LANES: u8 = 2;
 
 /// Responses of this size are still in the CPU's cache when their records are turned into terms.
-const RESPONSE_BYTES: usize = 4 << 20;
+const RESPONSE_BYTES: usize = 2 << 20;
 
 /// A guess, used only to judge how many partitions it takes to fill a response.
 const TYPICAL_RECORD_BYTES: usize = 1024;
