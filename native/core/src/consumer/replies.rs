@@ -17,7 +17,7 @@ use crate::{Backoff, Error, LeaderEpoch, Level, Offset, Position, Reason, Report
 use crate::{TopicPartition, Value};
 
 /// Turning a chunk within these limits into terms takes a scheduler well under a millisecond.
-pub const CHUNK_BYTES: usize = 256 * 1024;
+pub const CHUNK_BYTES: usize = 128 * 1024;
 const CHUNK_RECORDS: usize = 1000;
 
 /// Damage in transit is gone at the next fetch. Damage on disk is not, and may be costly to read.
