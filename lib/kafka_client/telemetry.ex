@@ -3,7 +3,6 @@ defmodule KafkaClient.Telemetry do
   # The only module that talks to `:telemetry`, which a build without Hex may lack.
 
   @compile {:no_warn_undefined, :telemetry}
-  @dialyzer :no_unknown
 
   @type event :: [atom]
 
