@@ -10,7 +10,7 @@ defmodule KafkaClient.Endurance.SchedulersTest do
   @large %{"max.request.size" => 11_000_000}
   @topic [partitions: 4, configs: %{"max.message.bytes" => 11_000_000}]
 
-  # 200 kB and 700 kB are just under the sizes at which a send and a take turn dirty.
+  # A send turns dirty past 128 KiB, and a take past 768 KiB.
   for {size, count} <- [{100, 1_000_000}, {200_000, 1000}, {700_000, 300}, {10_000_000, 30}] do
     test "no NIF call takes over 1 ms, with values of #{size} bytes", context do
       %{cluster: cluster, servers: servers} = context
