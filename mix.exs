@@ -121,6 +121,10 @@ defmodule KafkaClient.MixProject do
     pages =
       for [_, page] <- Regex.scan(~r/^\| \[.+?\]\((.+?)\)/m, File.read!("README.md")), do: page
 
-    [main: "readme", extras: ["README.md"] ++ pages ++ ["CHANGELOG.md"]]
+    [
+      main: "readme",
+      extras: ["README.md"] ++ pages ++ ["CHANGELOG.md"],
+      assets: %{"docs/assets" => "assets"}
+    ]
   end
 end

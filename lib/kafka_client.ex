@@ -20,6 +20,9 @@ defmodule KafkaClient do
   @typedoc "Milliseconds since 1970, or -1 for a record in the oldest format, which has no time."
   @type timestamp :: integer
 
+  @typedoc "Java's keys and their values, or a function that returns them."
+  @type params :: %{optional(String.t() | atom) => term} | [{String.t() | atom, term}] | (-> term)
+
   @typedoc "The state of a consumer group. Only KIP-848 groups are `:assigning` or `:reconciling`."
   @type consumer_state ::
           :stable

@@ -14,7 +14,9 @@ defmodule KafkaClient.Admin do
   alias KafkaClient.{Config, Engine, Options}
 
   @type option ::
-          {:servers, [String.t()]} | {:admin_params, Config.params()} | {:name, GenServer.name()}
+          {:servers, [String.t()]}
+          | {:admin_params, KafkaClient.params()}
+          | {:name, GenServer.name()}
 
   @type group :: String.t()
   @type error :: {:error, String.t()}
@@ -23,7 +25,7 @@ defmodule KafkaClient.Admin do
   @type topic_option ::
           {:partitions, pos_integer}
           | {:replication_factor, pos_integer}
-          | {:configs, Config.params()}
+          | {:configs, KafkaClient.params()}
 
   @type setting :: %{name: String.t(), value: String.t() | nil, is_default: boolean}
 

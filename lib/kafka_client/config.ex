@@ -10,9 +10,6 @@ defmodule KafkaClient.Config do
   @type t :: reference
   @type role :: :consumer | :producer | :admin
 
-  @typedoc "Java's keys and their values, or a function that returns them."
-  @type params :: %{optional(String.t() | atom) => term} | [{String.t() | atom, term}] | (-> term)
-
   @params_options [consumer: :consumer_params, producer: :producer_params, admin: :admin_params]
 
   @token_provider "sasl.oauthbearer.token.provider"
@@ -54,7 +51,7 @@ defmodule KafkaClient.Config do
   end
 
   @doc "Reads another option that is written like params, such as a topic's configs, as text."
-  @spec pairs!(params | nil, atom) :: [{String.t(), String.t()}]
+  @spec pairs!(KafkaClient.params() | nil, atom) :: [{String.t(), String.t()}]
   def pairs!(params, option),
     do: for({key, value} <- entries(params, option), do: {key, text(value, key)})
 

@@ -40,7 +40,7 @@ defmodule KafkaClient.Producer do
 
   @type option ::
           {:servers, [String.t()]}
-          | {:producer_params, Config.params()}
+          | {:producer_params, KafkaClient.params()}
           | {:name, GenServer.name()}
 
   @schema [

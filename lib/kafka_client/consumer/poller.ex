@@ -53,7 +53,7 @@ defmodule KafkaClient.Consumer.Poller do
           | {:servers, [String.t()]}
           | {:subscriptions, [subscription]}
           | {:group_id, String.t() | nil}
-          | {:consumer_params, %{String.t() => term}}
+          | {:consumer_params, KafkaClient.params()}
           | {:name, GenServer.name()}
           | {:delivery, :records | :batches}
           | {:binaries, :copied | :shared}
