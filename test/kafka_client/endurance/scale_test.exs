@@ -11,8 +11,8 @@ defmodule KafkaClient.Endurance.ScaleTest do
   @moduletag :slow
   @moduletag timeout: 600_000
 
-  # The default `:max_buffered_bytes`, and the quarter more that is kept as spare buffers.
-  @budget 80 * 1024 * 1024
+  # The default `:max_buffered_bytes`, and the eighth more that is kept as spare buffers.
+  @budget 72 * 1024 * 1024
 
   @idle_window 10_000
 

@@ -155,7 +155,7 @@ impl Allowance {
 
     /// Whether a partition that nobody waits for may fetch.
     pub fn allows_reading_ahead(&mut self) -> bool {
-        self.grant(self.used + self.reserved < self.limit / 2, false)
+        self.grant(self.used + self.reserved < self.limit / 3, false)
     }
 
     /// Reserves room for a response of up to `bytes`, and returns how much there is.

@@ -57,7 +57,7 @@ impl Fetcher {
         now: Instant,
         unix_millis: i64,
     ) -> Self {
-        let pool = Pool::keeping(options.max_buffered_bytes / 4);
+        let pool = Pool::keeping(options.max_buffered_bytes / 8);
         Self {
             config,
             options,
