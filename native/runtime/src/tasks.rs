@@ -73,8 +73,8 @@ impl<T> Default for Tasks<T> {
 }
 
 impl<T: Send + 'static> Tasks<T> {
-    pub fn spawn(&mut self, task: impl Future<Output = T> + Send + 'static) -> AbortHandle {
-        self.0.spawn(task)
+    pub fn spawn(&mut self, task: impl Future<Output = T> + Send + 'static) {
+        self.0.spawn(task);
     }
 
     /// The next result. With no tasks it waits for ever, which suits `select!`.

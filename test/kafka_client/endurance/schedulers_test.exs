@@ -11,7 +11,7 @@ defmodule KafkaClient.Endurance.SchedulersTest do
   @topic [partitions: 4, configs: %{"max.message.bytes" => 11_000_000}]
 
   # A send turns dirty past 128 KiB, and a take past 768 KiB.
-  for {size, count} <- [{100, 1_000_000}, {200_000, 1000}, {700_000, 300}, {10_000_000, 30}] do
+  for {size, count} <- [{100, 1_000_000}, {120_000, 1000}, {700_000, 300}, {10_000_000, 30}] do
     test "no NIF call takes over 1 ms, with values of #{size} bytes", context do
       %{cluster: cluster, servers: servers} = context
       {size, count} = unquote({size, count})

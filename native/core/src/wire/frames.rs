@@ -5,7 +5,7 @@ use bytes::{BufMut, Bytes};
 use crate::{Buffer, Error, Pool, Reason, Result};
 
 /// The largest response we read. A broker's own default limit on a request is 100 MiB.
-pub const MAX_FRAME_BYTES: usize = 256 << 20;
+const MAX_FRAME_BYTES: usize = 256 << 20;
 
 const LENGTH_BYTES: usize = 4;
 

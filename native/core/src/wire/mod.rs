@@ -10,7 +10,7 @@ mod wording;
 
 pub use api::Api;
 pub use codes::{Recovery, check};
-pub use frames::{Frames, MAX_FRAME_BYTES};
+pub use frames::Frames;
 pub use message::{Request, decode, decode_response, encode, millis, text};
 pub use pipeline::Pipeline;
 pub use versions::{Greeting, Versions};

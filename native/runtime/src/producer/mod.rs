@@ -38,10 +38,6 @@ impl<R: Receipts> Producer<R> {
         (Self { accumulator, commands }, task.run(inbox))
     }
 
-    pub fn config(&self) -> &ProducerConfig {
-        self.accumulator.config()
-    }
-
     #[inline]
     pub fn send(&self, record: &Submission, receipt: impl FnOnce(&mut R)) -> Result<(), Refused> {
         if self.accumulator.append(record, Instant::now, receipt)?.wake {
