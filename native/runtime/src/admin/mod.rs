@@ -35,7 +35,7 @@ impl Admin {
             let serve = async {
                 loop {
                     select! {
-                        job = jobs.recv() => drop(running.spawn(job(cluster.clone()))),
+                        job = jobs.recv() => running.spawn(job(cluster.clone())),
                         () = running.next() => {}
                     }
                 }
