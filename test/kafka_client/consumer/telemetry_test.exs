@@ -2,6 +2,8 @@ defmodule KafkaClient.Consumer.TelemetryTest do
   # A handler for a per-record event changes the way of every consumer's records.
   use KafkaClient.Test.Case, async: false
 
+  @compile {:no_warn_undefined, :telemetry}
+
   import KafkaClient.Test.Consuming
 
   alias KafkaClient.Consumer.Poller
