@@ -166,7 +166,9 @@ defmodule KafkaClient.Pipeline.GenStageTest do
     refute_received {^producer, _notification}
     assert Enum.sum(for frame <- collected(:frame), do: byte_size(frame.bytes)) in 1..6_000_000
     assert {:memory, bytes} = Process.info(producer, :memory)
-    assert bytes < 200_000
+    # The stage reserves an empty heap, which is not data.
+    {:min_heap_size, reserved} = Process.info(producer, :min_heap_size)
+    assert bytes - reserved * :erlang.system_info(:wordsize) < 200_000
 
     records = [producer] |> GenStage.stream() |> Stream.each(&Poller.ack/1) |> Enum.take(40_000)
     assert_in_order(records)
