@@ -11,7 +11,7 @@ defmodule KafkaClient.Admin do
   """
 
   alias KafkaClient.Admin.{Arguments, Server}
-  alias KafkaClient.{Config, Engine, Options}
+  alias KafkaClient.{Client, Config, Options}
 
   @type option ::
           {:servers, [String.t()]}
@@ -56,7 +56,7 @@ defmodule KafkaClient.Admin do
 
   @doc "Runs an admin under a supervisor, with the options of `start_link/1`."
   @spec child_spec([option]) :: Supervisor.child_spec()
-  def child_spec(options), do: Engine.child_spec(__MODULE__, options)
+  def child_spec(options), do: Client.child_spec(__MODULE__, options)
 
   @doc """
   Starts an admin, even with the brokers down. A wrong option raises `ArgumentError`.
@@ -66,17 +66,12 @@ defmodule KafkaClient.Admin do
   @spec start_link([option]) :: GenServer.on_start()
   def start_link(options) do
     %{name: name} = Options.validate!(options, @schema)
-
-    GenServer.start_link(
-      Server,
-      Config.new!(:admin, options),
-      if(name, do: [name: name], else: [])
-    )
+    GenServer.start_link(Server, Config.new!(:admin, options), name: name)
   end
 
   @doc "Stops at once. Calls in progress exit."
   @spec stop(GenServer.server(), timeout) :: :ok | {:error, :not_found}
-  def stop(server, timeout \\ :infinity), do: Engine.stop(server, timeout)
+  def stop(server, timeout \\ :infinity), do: Client.stop(server, timeout)
 
   @doc "The topics' names, sorted, without Kafka's internal ones."
   @spec list_topics(GenServer.server()) :: [KafkaClient.topic()] | error

@@ -8,7 +8,7 @@ defmodule KafkaClient.Application do
     _ = Code.ensure_loaded(:telemetry)
 
     children = [
-      # Maps each consumer and stage to its poller, so that control calls never wait for a handler.
+      # Holds each consumer's poller, each producer's buffer and each pipeline's routes.
       {Registry, keys: :unique, name: KafkaClient.Registry},
       KafkaClient.Tokens
     ]

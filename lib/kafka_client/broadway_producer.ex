@@ -1,5 +1,5 @@
 defmodule KafkaClient.BroadwayProducer do
-  @schema KafkaClient.Pipeline.Source.schema(
+  @schema KafkaClient.Pipeline.Schema.new(
             ordering: [
               type: {:in, [:partition, :key, :none]},
               default: :partition,
@@ -79,7 +79,7 @@ defmodule KafkaClient.BroadwayProducer do
 
   alias KafkaClient.Consumer.Feed
   alias KafkaClient.Consumer.Poller.Server
-  alias KafkaClient.Pipeline.{Messages, Routes, Source, Stages, Topology}
+  alias KafkaClient.Pipeline.{Messages, Routes, Source, Stages, Succession, Topology}
 
   @typedoc """
   `:ts` is the record's timestamp, and `:failures` counts its failed deliveries by this producer.
@@ -122,6 +122,7 @@ defmodule KafkaClient.BroadwayProducer do
   def init(options) do
     plan = options[:plan] || raise ArgumentError, "init/1 needs what prepare_for_start/2 returns"
     settings = Enum.at(plan.members, options[:broadway][:index])
+    Succession.install()
 
     state = %__MODULE__{
       source: Source.start_link(settings),
@@ -190,17 +191,21 @@ defmodule KafkaClient.BroadwayProducer do
 
   defp messages([], source, _state), do: {[], source}
 
-  defp messages([{feed, records} | runs], source, state) do
+  defp messages([{feed, records} = run | runs], source, state) do
     {rest, source} = messages(runs, source, state)
     route = Routes.fetch!(state.routes, Feed.key(feed))
 
-    if Source.retrying?(source, feed) do
-      List.foldr(records, {rest, source}, fn record, {rest, source} ->
-        {failures, source} = Source.pop_failures(source, record)
-        {Messages.prepend([record], route, state.on_failure, failures, rest), source}
-      end)
-    else
-      {Messages.prepend(records, route, state.on_failure, 0, rest), source}
+    case Source.pop_failures(source, run) do
+      nil ->
+        {Messages.prepend(records, route, state.on_failure, 0, rest), source}
+
+      {counts, source} ->
+        messages =
+          List.foldr(Enum.zip(records, counts), rest, fn {record, failures}, rest ->
+            Messages.prepend([record], route, state.on_failure, failures, rest)
+          end)
+
+        {messages, source}
     end
   end
 end

@@ -50,9 +50,9 @@ defmodule KafkaClient.Consumer do
 
   use GenServer
 
+  alias KafkaClient.Client
   alias KafkaClient.Consumer.{Feed, Poller, Settings, Workers}
   alias KafkaClient.Consumer.Poller.Server
-  alias KafkaClient.Engine
 
   @type handler :: (notification -> any)
   @type batch_size :: pos_integer | :infinity
@@ -88,7 +88,7 @@ defmodule KafkaClient.Consumer do
 
   @doc "The consumer bounds the time of its own stop, so its supervisor waits without limit."
   @spec child_spec([option]) :: Supervisor.child_spec()
-  def child_spec(options), do: Engine.child_spec(__MODULE__, options)
+  def child_spec(options), do: Client.child_spec(__MODULE__, options)
 
   @doc "Starts a consumer. A wrong option raises `ArgumentError`."
   @spec start_link([option]) :: GenServer.on_start()
@@ -101,12 +101,14 @@ defmodule KafkaClient.Consumer do
   Lets running calls finish, commits, leaves the group and stops.
 
   In the consumer's own process, as on `:caught_up`, it returns at once and the stop follows.
+  A call with records must leave the stop to another process, or it would wait for itself until
+  `:drain` is over.
   """
   @spec stop(GenServer.server(), timeout) :: :ok | {:error, :not_found}
   def stop(server, timeout \\ :infinity) do
     if GenServer.whereis(server) == self(),
       do: GenServer.cast(self(), :stop),
-      else: Engine.stop(server, timeout)
+      else: Client.stop(server, timeout)
   end
 
   @impl true

@@ -4,26 +4,19 @@ defmodule KafkaClient.Engine do
 
   require Logger
 
-  alias KafkaClient.{Config, Error, Telemetry}
+  alias KafkaClient.{Config, Deadline, Error, Telemetry}
 
-  @type role :: :consumer | :producer | :admin
   @type message ::
           {:report, atom, keyword, keyword, nil | {Logger.level(), String.t()}}
           | {:reply, GenServer.from(), term}
           | {:failed, Error.t()}
           | :stopped
 
-  @doc "Every client bounds the time of its own stop, so its supervisor waits without limit."
-  @spec child_spec(module, keyword) :: Supervisor.child_spec()
-  def child_spec(module, options),
-    do: %{
-      id: module,
-      start: {module, :start_link, [Config.conceal(options)]},
-      shutdown: :infinity
-    }
+  defdelegate child_spec(module, options), to: KafkaClient.Client
+  defdelegate stop(server, timeout), to: KafkaClient.Client
 
   @doc "Handles a message that is not particular to one kind of client."
-  @spec handle(message, role) :: :ok | {:stop, :normal | Error.t()}
+  @spec handle(message, Config.role()) :: :ok | {:stop, :normal | Error.t()}
   def handle({:report, event, measurements, metadata, log}, role) do
     with {level, line} <- log, do: Logger.log(level, "KafkaClient #{role}: " <> line)
     metadata = Map.new([{:client, self()} | metadata])
@@ -39,17 +32,7 @@ defmodule KafkaClient.Engine do
   stopped or `timeout` has passed. For `terminate/2`.
   """
   @spec await_stop(non_neg_integer, (term -> term)) :: :ok
-  def await_stop(timeout, handler), do: await_until(now() + timeout, handler)
-
-  @doc "Stops a client's process."
-  @spec stop(GenServer.server(), timeout) :: :ok | {:error, :not_found}
-  def stop(server, timeout) do
-    GenServer.stop(server, :normal, timeout)
-  catch
-    :exit, {:noproc, _} -> {:error, :not_found}
-    # It was stopping already.
-    :exit, {reason, _} when reason not in [:timeout, :calling_self] -> :ok
-  end
+  def await_stop(timeout, handler), do: await_until(Deadline.new(timeout), handler)
 
   defp await_until(deadline, handler) do
     receive do
@@ -63,7 +46,7 @@ defmodule KafkaClient.Engine do
         handler.(message)
         await_until(deadline, handler)
     after
-      max(deadline - now(), 0) -> :ok
+      Deadline.left(deadline) -> :ok
     end
   end
 
@@ -71,6 +54,4 @@ defmodule KafkaClient.Engine do
     do: {name, System.convert_time_unit(nanoseconds, :nanosecond, :native)}
 
   defp measurement(count), do: count
-
-  defp now, do: System.monotonic_time(:millisecond)
 end

@@ -1,7 +1,7 @@
 defmodule KafkaClient.GenStageProducer do
-  @schema KafkaClient.Pipeline.Source.schema(
+  @schema KafkaClient.Pipeline.Schema.new(
             dispatcher: [
-              type: :any,
+              type: :module_with_options,
               doc: """
               A `GenStage.Dispatcher`, as `module` or `{module, options}`. By default, records go
               to the consumer with the highest demand.
@@ -45,8 +45,8 @@ defmodule KafkaClient.GenStageProducer do
 
   alias KafkaClient.Consumer.{Poller, Settings}
   alias KafkaClient.Consumer.Poller.Server
-  alias KafkaClient.{Engine, Error}
-  alias KafkaClient.Pipeline.{Dispatcher, Source}
+  alias KafkaClient.{Client, Error}
+  alias KafkaClient.Pipeline.{Dispatcher, Source, Succession}
 
   @type option ::
           Poller.option()
@@ -66,7 +66,7 @@ defmodule KafkaClient.GenStageProducer do
 
   @doc "The producer bounds the time of its own stop, so its supervisor waits without limit."
   @spec child_spec([option]) :: Supervisor.child_spec()
-  def child_spec(options), do: Engine.child_spec(__MODULE__, options)
+  def child_spec(options), do: Client.child_spec(__MODULE__, options)
 
   @doc "Starts a producer. A wrong option raises `ArgumentError`."
   @spec start_link([option]) :: GenServer.on_start()
@@ -101,7 +101,10 @@ defmodule KafkaClient.GenStageProducer do
       withdrawn: Dispatcher.new_withdrawn()
     }
 
-    dispatcher = settings.dispatcher || {Dispatcher, withdrawn: state.withdrawn}
+    dispatcher =
+      if settings.dispatcher,
+        do: {Succession, around: settings.dispatcher},
+        else: {Dispatcher, withdrawn: state.withdrawn}
 
     # A user's dispatcher may buffer what a departed consumer had asked for, and must not lose it.
     {:producer, state, demand: settings.demand, buffer_size: :infinity, dispatcher: dispatcher}

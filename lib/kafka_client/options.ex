@@ -7,6 +7,7 @@ defmodule KafkaClient.Options do
           :any
           | :pid
           | :name
+          | :module_with_options
           | :milliseconds
           | :positive_milliseconds
           | :count
@@ -56,6 +57,13 @@ defmodule KafkaClient.Options do
   def cast(value, :name) when is_atom(value), do: {:ok, value}
   def cast({:global, _} = value, :name), do: {:ok, value}
   def cast({:via, module, _} = value, :name) when is_atom(module), do: {:ok, value}
+
+  def cast(module, :module_with_options) when is_atom(module),
+    do: cast({module, []}, :module_with_options)
+
+  def cast({module, options} = value, :module_with_options) when is_atom(module),
+    do: if(Code.ensure_loaded?(module) and is_list(options), do: {:ok, value}, else: :error)
+
   def cast(value, :milliseconds), do: integer(value, 0..@max_milliseconds)
   def cast(value, :positive_milliseconds), do: integer(value, 1..@max_milliseconds)
   def cast(value, :count), do: integer(value, 1..@max_count)
@@ -100,6 +108,7 @@ defmodule KafkaClient.Options do
 
   defp allowed(:pid), do: "a pid"
   defp allowed(:name), do: "an atom, {:global, term} or {:via, module, term}"
+  defp allowed(:module_with_options), do: "a module or {module, options}"
   defp allowed(:milliseconds), do: "milliseconds from 0 to #{@max_milliseconds}"
   defp allowed(:positive_milliseconds), do: "milliseconds from 1 to #{@max_milliseconds}"
   defp allowed(:count), do: "an integer from 1 to #{@max_count}"

@@ -8,7 +8,7 @@ defmodule KafkaClient.Test.Pipeline do
   import ExUnit.Assertions
   import KafkaClient.Test.Wait
 
-  alias KafkaClient.Test.{Case, Java}
+  alias KafkaClient.Test.{Case, Consuming, Java}
 
   @doc "Options for a member of the test's group that rebalances and commits quickly."
   def options(context, topic, extra \\ []) do
@@ -24,11 +24,8 @@ defmodule KafkaClient.Test.Pipeline do
   end
 
   @doc "Creates a topic with `count` numbered records, by the options of `Java.seed/4`."
-  def seeded_topic!(context, partitions, count, options \\ []) do
-    topic = Case.create_topic!(context.cluster, partitions: partitions)
-    Java.seed(context.cluster, topic, count, options)
-    topic
-  end
+  def seeded_topic!(context, partitions, count, options \\ []),
+    do: Consuming.seeded_topic!(context.cluster, count, [partitions: partitions] ++ options)
 
   @doc """
   Starts a pipeline that ends with the test, and returns its name. It takes Broadway's options, and
@@ -82,7 +79,7 @@ defmodule KafkaClient.Test.Pipeline do
   end
 
   @doc "The group's commits."
-  def commits(context), do: Java.Admin.committed_offsets(context.cluster, context.group)
+  defdelegate commits(context), to: KafkaClient.Test.Group, as: :committed
 
   @doc "The group's members."
   def members(context), do: Java.Admin.describe_group(context.cluster, context.group).members
@@ -106,6 +103,25 @@ defmodule KafkaClient.Test.Pipeline do
     for {_, offsets} <- Enum.group_by(records, &{&1.topic, &1.partition}, & &1.offset),
         do: assert(offsets == Enum.to_list(0..(length(offsets) - 1)))
   end
+
+  @doc """
+  The tags of a long test that needs Broadway. `--only` overrides an exclusion, so where Broadway
+  is missing it is skipped instead.
+  """
+  def long_tags do
+    skip = not Code.ensure_loaded?(Broadway) and "needs Broadway"
+    [endurance: true, slow: true, timeout: 600_000, skip: skip]
+  end
+
+  @doc "The pids of a producer and its poller."
+  def with_poller(producer) do
+    pid = GenServer.whereis(producer)
+    [{^pid, poller}] = Registry.lookup(KafkaClient.Registry, {:poller, pid})
+    [pid, poller]
+  end
+
+  @doc "The sum of an item of `Process.info/2`."
+  def total(pids, item), do: Enum.sum(for pid <- pids, do: elem(Process.info(pid, item), 1))
 
   @doc "A function that is true the first `times` that any process calls it."
   def first(times \\ 1) do

@@ -2,7 +2,7 @@ defmodule KafkaClient.Admin.Arguments do
   @moduledoc false
   # Checks an admin call's arguments in the caller, so that a wrong one cannot stop the admin.
 
-  alias KafkaClient.{Config, Options}
+  alias KafkaClient.{Options, Params}
 
   @int16 0x7FFF
   @int32 0x7FFFFFFF
@@ -47,7 +47,7 @@ defmodule KafkaClient.Admin.Arguments do
 
     count = if count != nil, do: count!(count)
     factor = if factor != nil, do: integer!(factor, 1..@int16, "a replication factor")
-    {name!(name), count, factor, Config.pairs!(configs, :configs)}
+    {name!(name), count, factor, Params.pairs!(configs, :configs)}
   end
 
   defp new_topic!({name, count}), do: new_topic!({name, partitions: count})

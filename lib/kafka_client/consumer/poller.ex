@@ -44,7 +44,7 @@ defmodule KafkaClient.Consumer.Poller do
   #{KafkaClient.Options.docs(@schema)}
   """
 
-  alias KafkaClient.{Engine, Error}
+  alias KafkaClient.{Client, Error}
   alias KafkaClient.Consumer.{Events, Feed, Settings, Subscriptions}
   alias KafkaClient.Consumer.Poller.Server
 
@@ -143,7 +143,7 @@ defmodule KafkaClient.Consumer.Poller do
 
   @doc "The poller bounds the time of its own stop, so its supervisor waits without limit."
   @spec child_spec([option]) :: Supervisor.child_spec()
-  def child_spec(options), do: Engine.child_spec(__MODULE__, options)
+  def child_spec(options), do: Client.child_spec(__MODULE__, options)
 
   @doc "Starts a poller. A wrong option raises `ArgumentError`."
   @spec start_link([option]) :: GenServer.on_start()
@@ -154,7 +154,7 @@ defmodule KafkaClient.Consumer.Poller do
 
   @doc "Commits what is acked, leaves the group and stops, within 5 seconds."
   @spec stop(GenServer.server(), timeout) :: :ok | {:error, :not_found}
-  def stop(server, timeout \\ :infinity), do: Engine.stop(server, timeout)
+  def stop(server, timeout \\ :infinity), do: Client.stop(server, timeout)
 
   @doc """
   Marks records as done.

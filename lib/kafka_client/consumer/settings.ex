@@ -3,7 +3,7 @@ defmodule KafkaClient.Consumer.Settings do
   # The options that every kind of consumer takes. They are checked in the caller of `start_link`,
   # so that a wrong one raises there and no process ever holds a secret.
 
-  alias KafkaClient.{Config, Options}
+  alias KafkaClient.{Config, Options, Params}
   alias KafkaClient.Consumer.Subscriptions
 
   @type t :: %{:config => reference, :subscriptions => reference, optional(atom) => term}
@@ -82,7 +82,7 @@ defmodule KafkaClient.Consumer.Settings do
 
   @spec new!(term, Options.schema()) :: t
   def new!(options, schema) do
-    options = Config.conceal(options)
+    options = Params.conceal(options)
     settings = Options.validate!(options, schema)
 
     settings

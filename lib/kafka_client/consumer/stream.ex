@@ -39,21 +39,9 @@ defmodule KafkaClient.Consumer.Stream do
     |> Stream.flat_map(&notifications(&1, settings.delivery))
   end
 
-  # With no link, a caller that traps exits gets no stray message. The poller watches the caller.
   defp start(settings) do
-    fed = Map.merge(settings, %{processor: self(), delivery: :feeds})
-
-    # Monitored from its first moment, since it may fail at once and its reason must not be lost.
-    started =
-      case with(name when is_atom(name) <- settings.name, do: {:local, name}) do
-        {:local, nil} -> :gen_server.start_monitor(Server, fed, Server.process_options(nil))
-        name -> :gen_server.start_monitor(name, Server, fed, Server.process_options(nil))
-      end
-
-    case started do
-      {:ok, {poller, monitor}} -> {poller, monitor, Feeds.new()}
-      {:error, reason} -> exit(reason)
-    end
+    {poller, monitor} = Server.start_monitor_for_caller(settings)
+    {poller, monitor, Feeds.new()}
   end
 
   defp next({poller, monitor, feeds}) do

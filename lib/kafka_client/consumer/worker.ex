@@ -7,7 +7,7 @@ defmodule KafkaClient.Consumer.Worker do
   require Logger
 
   alias KafkaClient.Consumer
-  alias KafkaClient.Consumer.{Events, Feed, Heap}
+  alias KafkaClient.Consumer.{Backoff, Events, Feed, Heap}
 
   @enforce_keys [:handler, :max_batch_size, :on_error]
   defstruct [feed: nil, last_count: 0] ++ @enforce_keys
@@ -22,8 +22,8 @@ defmodule KafkaClient.Consumer.Worker do
   # turns would so keep all that was read in this many milliseconds.
   @idle_after 50
 
-  @first_backoff 100
-  @longest_backoff 30_000
+  # A seek ends a back-off and sends no message, so the worker looks for one this often.
+  @seek_interval 100
 
   @spec start_link(options) :: pid
   def start_link(options) do
@@ -66,12 +66,12 @@ defmodule KafkaClient.Consumer.Worker do
       {records, feed} ->
         state = %{state | feed: feed, last_count: length(records)}
         Feed.started(feed, records)
-        run(records, state, @first_backoff)
+        run(records, state, 0)
         state
     end
   end
 
-  defp run([first | rest] = records, state, backoff) do
+  defp run([first | rest] = records, state, failures) do
     last = List.last(records).offset
 
     case call(records, state) do
@@ -79,29 +79,29 @@ defmodule KafkaClient.Consumer.Worker do
         Feed.ack(first, last)
 
       {:failed, _failure} when is_function(state.on_error) and rest != [] ->
-        Enum.each(records, &run_after(0, [&1], state, backoff))
+        Enum.each(records, &run_after(0, [&1], state, failures))
 
       {:failed, failure} ->
         decision = decide(state.on_error, records, failure)
+        backoff = Backoff.milliseconds(failures + 1)
         log(decision, first, last, failure, backoff)
 
         case decision do
           :skip -> Feed.ack(first, last)
-          :retry -> run_after(backoff, records, state, min(backoff * 2, @longest_backoff))
+          :retry -> run_after(backoff, records, state, failures + 1)
         end
     end
   end
 
-  # Waits in steps, because a seek ends the wait too and sends no message.
-  defp run_after(wait, records, state, backoff) do
+  defp run_after(wait, records, state, failures) do
     receive do
       {__MODULE__, :finish} -> exit(:normal)
     after
-      min(wait, @first_backoff) ->
+      min(wait, @seek_interval) ->
         cond do
           not Feed.open?(state.feed) -> :ok
-          wait > @first_backoff -> run_after(wait - @first_backoff, records, state, backoff)
-          true -> run(records, state, backoff)
+          wait > @seek_interval -> run_after(wait - @seek_interval, records, state, failures)
+          true -> run(records, state, failures)
         end
     end
   end

@@ -3,6 +3,7 @@ defmodule KafkaClient.Consumer.Workers do
   # A consumer's partition processes. The consumer links to them and traps their exits.
 
   alias KafkaClient.Consumer.{Feed, Settings, Worker}
+  alias KafkaClient.Deadline
 
   @enforce_keys [:options, :drain]
   defstruct [pids: %{}, partitions: %{}, deadlines: %{}] ++ @enforce_keys
@@ -12,7 +13,7 @@ defmodule KafkaClient.Consumer.Workers do
           drain: non_neg_integer,
           pids: %{KafkaClient.topic_partition() => pid},
           partitions: %{pid => KafkaClient.topic_partition()},
-          deadlines: %{pid => integer}
+          deadlines: %{pid => Deadline.t()}
         }
 
   # Even with `drain: 0`, an idle process needs a moment to exit by itself.
@@ -44,7 +45,7 @@ defmodule KafkaClient.Consumer.Workers do
   def finish(workers, partitions) do
     pids = pids(workers, partitions)
     Enum.each(pids, &Worker.finish/1)
-    deadline = now() + workers.drain
+    deadline = Deadline.new(workers.drain)
     %{workers | deadlines: Map.merge(Map.new(pids, &{&1, deadline}), workers.deadlines)}
   end
 
@@ -54,7 +55,7 @@ defmodule KafkaClient.Consumer.Workers do
     workers = finish(workers, partitions)
 
     Enum.reduce(pids(workers, partitions), workers, fn pid, workers ->
-      await(pid, max(workers.deadlines[pid] - now(), 0))
+      await(pid, Deadline.left(workers.deadlines[pid]))
       forget(workers, pid)
     end)
   end
@@ -92,6 +93,4 @@ defmodule KafkaClient.Consumer.Workers do
   end
 
   defp pids(workers, partitions), do: workers.pids |> Map.take(partitions) |> Map.values()
-
-  defp now, do: System.monotonic_time(:millisecond)
 end

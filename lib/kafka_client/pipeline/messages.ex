@@ -4,9 +4,9 @@ defmodule KafkaClient.Pipeline.Messages do
 
   require Logger
 
-  alias KafkaClient.Consumer.{Feed, Poller}
+  alias KafkaClient.Consumer.{Backoff, Poller}
   alias KafkaClient.{Native, Options}
-  alias KafkaClient.Pipeline.{Retries, Routes, Source}
+  alias KafkaClient.Pipeline.{Redelivery, Routes}
 
   @typedoc "A `Broadway.Message`, which cannot be named while Broadway is optional."
   @type message :: %{:__struct__ => module, optional(atom) => term}
@@ -14,6 +14,8 @@ defmodule KafkaClient.Pipeline.Messages do
 
   # It holds all that an ack needs, since a handler may change the rest of the message.
   @typep ack_data :: {Native.port_id(), KafkaClient.offset(), on_failure, non_neg_integer}
+
+  @compile {:inline, origin: 1}
 
   @ack_options [on_failure: [type: {:in, [:retry, :skip]}]]
 
@@ -51,12 +53,12 @@ defmodule KafkaClient.Pipeline.Messages do
   end
 
   @spec ack(pid, [message], [message]) :: :ok
-  def ack(_stage, successful, []), do: ack_runs(successful)
+  def ack(_stage, successful, []), do: ack_all(successful)
 
   def ack(stage, successful, failed) do
     {skipped, retried} = Enum.split_with(failed, &match?({_, _, :skip, _}, ack_data(&1)))
-    ack_runs(successful)
-    ack_runs(skipped)
+    ack_all(successful)
+    ack_all(skipped)
 
     retried
     |> Enum.group_by(&elem(ack_data(&1), 0))
@@ -69,28 +71,21 @@ defmodule KafkaClient.Pipeline.Messages do
     {:ok, {port, offset, options.on_failure || on_failure, failures}}
   end
 
-  defp ack_runs([]), do: :ok
+  defp ack_all(messages), do: Poller.ack(receipts(messages))
 
-  defp ack_runs([%{acknowledger: {_, _, {port, offset, _, _}}} = first | rest]),
-    do: ack_run(rest, first, port, offset)
+  # As much of each record as an ack reads.
+  defp receipts([]), do: []
 
-  # Consecutive offsets of one partition take one call to the engine.
-  defp ack_run([%{acknowledger: {_, _, {port, next, _, _}}} | rest], first, port, last)
-       when next === last + 1,
-       do: ack_run(rest, first, port, next)
-
-  defp ack_run(rest, first, port, last) do
-    {topic, partition} = origin(first)
-    offset = elem(ack_data(first), 1)
-    Feed.ack(%{port: port, offset: offset, topic: topic, partition: partition}, last)
-    ack_runs(rest)
+  defp receipts([%{acknowledger: {_, _, {port, offset, _, _}}} = message | rest]) do
+    {topic, partition} = origin(message)
+    [%{port: port, offset: offset, topic: topic, partition: partition} | receipts(rest)]
   end
 
   defp retry(stage, port, [first | _] = messages) do
     failures =
       for %{acknowledger: {_, _, {_, offset, _, count}}} <- messages, do: {offset, count + 1}
 
-    Source.retry(stage, port, failures)
+    Redelivery.retry(stage, port, failures)
 
     # Broadway logs a handler that raises, but not a message that is marked as failed.
     [{offset, count} | others] = failures
@@ -99,7 +94,7 @@ defmodule KafkaClient.Pipeline.Messages do
 
     Logger.warning(
       "KafkaClient pipeline: topic #{topic} partition #{partition} offset #{offset}#{more} " <>
-        "failed; trying again in #{Retries.backoff(count)} ms"
+        "failed; trying again in #{Backoff.milliseconds(count)} ms"
     )
   end
 

@@ -3,6 +3,7 @@ defmodule KafkaClient.Pipeline.Retries do
   # The failed records that are to be delivered again. Only their offsets are kept: the engine
   # fetches them anew, since a processor may have changed the message.
 
+  alias KafkaClient.Consumer.Backoff
   alias KafkaClient.Native
 
   @typedoc "An offset, and how often its record has failed."
@@ -10,18 +11,11 @@ defmodule KafkaClient.Pipeline.Retries do
 
   @type t :: %{Native.port_id() => %{KafkaClient.offset() => {:waiting | :due, pos_integer}}}
 
-  @first_backoff 100
-  @longest_backoff 30_000
-
   # A retry drops what its partition has fetched ahead, so those that are close go together.
   @tick 50
 
   @spec new() :: t
   def new, do: %{}
-
-  @doc "The milliseconds to wait after a record's latest failure."
-  @spec backoff(pos_integer) :: pos_integer
-  def backoff(failures), do: min(@first_backoff * 2 ** min(failures - 1, 16), @longest_backoff)
 
   @doc "Enters failures. Returns their offsets by the monotonic millisecond to `release/3` them."
   @spec put(t, Native.port_id(), [failure]) :: {t, %{integer => [KafkaClient.offset()]}}
@@ -30,7 +24,7 @@ defmodule KafkaClient.Pipeline.Retries do
     entries = Map.new(failures, fn {offset, count} -> {offset, {:waiting, count}} end)
 
     {Map.update(retries, port, entries, &Map.merge(&1, entries)),
-     Enum.group_by(failures, &(next_tick + backoff(elem(&1, 1))), &elem(&1, 0))}
+     Enum.group_by(failures, &(next_tick + Backoff.milliseconds(elem(&1, 1))), &elem(&1, 0))}
   end
 
   @doc "Has the engine fetch these records, unless they have been delivered in the meantime."

@@ -3,6 +3,8 @@ defmodule KafkaClient.Pipeline.Stages do
   # Watches a Broadway pipeline's processors, batchers and batch processors. Broadway restarts one
   # that dies, and tells no producer that its messages are gone.
 
+  alias KafkaClient.Pipeline.Succession
+
   defstruct missing: [], monitors: %{}
 
   @typedoc "A timer runs exactly while some stage is missing."
@@ -36,6 +38,9 @@ defmodule KafkaClient.Pipeline.Stages do
     {{name, _pid}, monitors} = Map.pop!(monitors, monitor)
     {:down, %__MODULE__{missing: [name | stages.missing], monitors: monitors}}
   end
+
+  # A processor may have come and gone between two looks, and still have been sent messages.
+  def handle_info(stages, {Succession, :consumer_died}), do: {:down, stages}
 
   def handle_info(stages, _other), do: {:ok, stages}
 

@@ -29,8 +29,10 @@ defmodule KafkaClient.Pipeline.Stalls do
   def new(patience), do: %__MODULE__{patience: patience}
 
   @doc "Looks at these ports and forgets all others. A stalled one is given its time anew."
-  @spec check(t, [Native.port_id()], integer) :: {MapSet.t(Native.port_id()), t}
-  def check(stalls, ports, now) do
+  @spec check(t, [Native.port_id()]) :: {MapSet.t(Native.port_id()), t}
+  def check(stalls, ports) do
+    now = System.monotonic_time(:millisecond)
+
     firsts =
       for port <- ports,
           {_out, offset} when offset != nil <- [Native.outstanding(port)],

@@ -2,7 +2,7 @@ defmodule KafkaClient.Pipeline.Topology do
   @moduledoc false
   # Fits a Broadway pipeline's options and our producer's to each other, before anything starts.
 
-  alias KafkaClient.{Config, Options}
+  alias KafkaClient.{Options, Params}
   alias KafkaClient.Consumer.Settings
   alias KafkaClient.Pipeline.Routes
 
@@ -14,7 +14,7 @@ defmodule KafkaClient.Pipeline.Topology do
   @doc "Takes Broadway's options as it has validated them, and returns them with the routing."
   @spec prepare!(module, keyword, term, Options.schema()) :: {plan, keyword}
   def prepare!(module, broadway, options, schema) do
-    options = Config.conceal(options)
+    options = Params.conceal(options)
     given = Options.validate!(options, schema)
     limits = limits!(given, broadway)
 
@@ -35,7 +35,7 @@ defmodule KafkaClient.Pipeline.Topology do
     end
 
     # Static members that share an id would fence each other.
-    case List.keytake(Config.params(:consumer, options), @instance_id, 0) do
+    case List.keytake(Params.of_client!(:consumer, options), @instance_id, 0) do
       {{_key, id}, params} when is_binary(id) or is_atom(id) or is_integer(id) ->
         for index <- 0..(count - 1) do
           params = [{@instance_id, "#{String.trim(to_string(id))}-#{index}"} | params]

@@ -35,11 +35,33 @@ defmodule KafkaClient.Pipeline.BroadwayTest do
       name = start!(options(context, topic), [batchers: @batchers, shutdown: 200] ++ callbacks)
       [producer] = Enum.map(Broadway.producer_names(name), &Process.whereis/1)
       assert_receive {:holding, _stage}
-      kill(Process.whereis(process_name(name, unquote(stage))), name, producer)
+      Process.exit(Process.whereis(process_name(name, unquote(stage))), :kill)
 
       await_commits(context, topic)
       offsets = Enum.map(collected(:handled), & &1.offset)
       assert offsets |> Enum.uniq() |> Enum.sort() == Enum.to_list(0..1999)
+      assert Process.alive?(producer)
+    end
+  end
+
+  for ordering <- [:partition, :none] do
+    test "with ordering: :#{ordering}, a processor may be replaced before the producer hears of it",
+         context do
+      topic = seeded_topic!(context, 2, 100)
+      options = options(context, topic, ordering: unquote(ordering), notify: self())
+      name = start!(options, message: report(:handled))
+      assert_receive {producer, {:assigned, _partitions}}
+      await_commits(context, topic)
+
+      # The producer monitors the second processor only when it reads its subscription. By then
+      # the third has subscribed too, ahead of that monitor's message.
+      :sys.suspend(producer)
+      for _ <- 1..2, do: replace(process_name(name, "Processor_default_0"))
+      Java.seed(context.cluster, topic, 900, first: 100)
+      :sys.resume(producer)
+
+      await_commits(context, topic)
+      assert collected(:handled) |> Enum.uniq_by(& &1.data) |> length() == 1000
       assert Process.alive?(producer)
     end
   end
@@ -106,6 +128,24 @@ defmodule KafkaClient.Pipeline.BroadwayTest do
 
     :atomics.put(dropping, 1, 1)
     await_commits(context, topic)
+  end
+
+  test "a partition whose acks keep going missing stops at the unacked limit", context do
+    topic = seeded_topic!(context, 1, 50_000)
+    batch = &Enum.reject(&1, fn message -> rem(message.metadata.offset, 10) == 9 end)
+    name = start!(options(context, topic), batchers: @batchers, batch: batch)
+    [producer] = Broadway.producer_names(name)
+
+    # Once only the dropped ones are unacked, nothing can resume it.
+    stats =
+      eventually(fn ->
+        assert %{paused?: true, committed: 9} = stats = Poller.stats(producer)[{topic, 0}]
+        assert stats.unacked == div(stats.position, 10)
+        stats
+      end)
+
+    assert stats.unacked in 501..1000
+    assert commits(context) == %{{topic, 0} => 9}
   end
 
   test "a stop under load commits all that was processed, and leaves the group", context do
@@ -227,17 +267,13 @@ defmodule KafkaClient.Pipeline.BroadwayTest do
 
   def transform(message, _options), do: Message.update_data(message, &String.to_integer/1)
 
-  # On a busy machine a successor can subscribe before the producer hears of the death, and then
-  # GenStage's dispatcher crashes. So the supervisor is held back until then.
-  defp kill(stage, pipeline, producer) do
-    supervisor = process_name(pipeline, "Supervisor")
-    :sys.suspend(supervisor)
-    Process.exit(stage, :kill)
+  defp replace(name) do
+    old = Process.whereis(name)
+    Process.exit(old, :kill)
 
     eventually(fn ->
-      not List.keymember?(Map.values(:sys.get_state(producer).consumers), stage, 0)
+      new = Process.whereis(name)
+      new not in [nil, old] and :sys.get_state(new).producers != %{}
     end)
-
-    :sys.resume(supervisor)
   end
 end

@@ -9,6 +9,7 @@ defmodule KafkaClient.Pipeline.CallbacksTest do
 
   alias KafkaClient.{BroadwayProducer, GenStageProducer}
   alias KafkaClient.Consumer.Poller
+  alias KafkaClient.Pipeline.{Dispatcher, Succession}
 
   @compile {:no_warn_undefined, :telemetry}
 
@@ -235,6 +236,20 @@ defmodule KafkaClient.Pipeline.CallbacksTest do
       start_processor()
       {messages, _stage} = run(stage, fn messages, _ -> length(messages) == 14 end)
       assert Enum.map(messages, & &1.metadata.offset) == Enum.to_list(6..19)
+    end
+
+    test "emits again what was sent to a processor that it never saw alive", context do
+      topic = seeded_topic!(context, 1, 10)
+      {_lost, stage} = take(broadway(options(context, topic, stuck_after: 200_000)), 10)
+
+      {pid, monitor} = spawn_monitor(fn -> :ok end)
+      assert_receive {:DOWN, ^monitor, :process, _pid, _reason}
+      {:ok, state} = Succession.init(around: {Dispatcher, withdrawn: Dispatcher.new_withdrawn()})
+      {:ok, 0, state} = Succession.subscribe([], {pid, monitor}, state)
+      {:ok, 0, _state} = Succession.cancel({pid, monitor}, state)
+
+      {messages, _stage} = take(stage, 10)
+      assert Enum.map(messages, & &1.metadata.offset) == Enum.to_list(0..9)
     end
 
     test "gives up a partition without waiting for its failed messages", context do

@@ -98,6 +98,25 @@ defmodule KafkaClient.Pipeline.GenStageTest do
     await_commits(context, topic)
   end
 
+  test "a PartitionDispatcher's consumer may be replaced before the producer hears of it",
+       context do
+    topic = seeded_topic!(context, 1, 100)
+    dispatcher = {GenStage.PartitionDispatcher, partitions: 1}
+    producer = start_producer(options(context, topic, dispatcher: dispatcher))
+
+    :sys.suspend(producer)
+    doomed = start_stage(:consumer, {producer, partition: 0}, acking())
+    monitor = Process.monitor(doomed)
+    Process.exit(doomed, :kill)
+    assert_receive {:DOWN, ^monitor, :process, _pid, :killed}
+    start_stage(:consumer, {producer, partition: 0}, acking())
+    :sys.resume(producer)
+
+    await_commits(context, topic)
+    assert Enum.dedup(values(collected(:handled))) == Enum.to_list(0..99)
+    assert Process.alive?(producer)
+  end
+
   test "a filter that acks what it drops lets the commit reach the end", context do
     topic = seeded_topic!(context, 1, 5000)
     producer = start_producer(options(context, topic))

@@ -2,7 +2,8 @@ defmodule KafkaClient.Pipeline.TopologyTest do
   use ExUnit.Case, async: true
 
   alias KafkaClient.{BroadwayProducer, GenStageProducer}
-  alias KafkaClient.Pipeline.{Retries, Routes}
+  alias KafkaClient.Consumer.Backoff
+  alias KafkaClient.Pipeline.Routes
 
   @options [servers: ["127.0.0.1:1"], subscriptions: ["orders"], group_id: "billing"]
   @batcher [concurrency: 3, batch_size: 100, batch_timeout: 1000]
@@ -78,8 +79,14 @@ defmodule KafkaClient.Pipeline.TopologyTest do
       assert_raise ArgumentError, message, fn -> prepare(options, []) end
     end
 
-    assert_raise ArgumentError, ~r/unknown option :processor/, fn ->
-      GenStageProducer.start_link([processor: self()] ++ @options)
+    for {options, message} <- [
+          {[processor: self()], ~r/unknown option :processor/},
+          {[dispatcher: "partition"], ~r/:dispatcher option must be a module/},
+          {[dispatcher: {NoSuchDispatcher, []}], ~r/:dispatcher option must be a module/}
+        ] do
+      assert_raise ArgumentError, message, fn ->
+        GenStageProducer.start_link(options ++ @options)
+      end
     end
   end
 
@@ -106,7 +113,7 @@ defmodule KafkaClient.Pipeline.TopologyTest do
   end
 
   test "the wait before a retry doubles up to 30 seconds" do
-    assert Enum.map([1, 2, 9, 10, 1_000_000], &Retries.backoff/1) ==
+    assert Enum.map([1, 2, 9, 10, 1_000_000], &Backoff.milliseconds/1) ==
              [100, 200, 25_600, 30_000, 30_000]
   end
 

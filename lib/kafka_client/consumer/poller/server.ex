@@ -31,11 +31,33 @@ defmodule KafkaClient.Consumer.Poller.Server do
   @doc "Starts a poller that feeds the caller, which then answers to the poller's control calls."
   @spec start_link_for_caller(Settings.t()) :: pid
   def start_link_for_caller(settings) do
-    settings = Map.merge(settings, %{processor: self(), delivery: :feeds})
-    {:ok, poller} = GenServer.start_link(__MODULE__, settings, process_options(nil))
+    {:ok, poller} = GenServer.start_link(__MODULE__, for_caller(settings), process_options(nil))
     {:ok, _} = Registry.register(KafkaClient.Registry, {:poller, self()}, poller)
     poller
   end
+
+  @doc """
+  Starts a poller under the settings' name that feeds the caller. With no link, a caller that traps
+  exits gets no stray message. The monitor is there from the start, since it may fail at once.
+  """
+  @spec start_monitor_for_caller(Settings.t()) :: {pid, reference}
+  def start_monitor_for_caller(%{name: name} = settings) do
+    {settings, options} = {for_caller(settings), process_options(nil)}
+
+    started =
+      cond do
+        name == nil -> :gen_server.start_monitor(__MODULE__, settings, options)
+        is_atom(name) -> :gen_server.start_monitor({:local, name}, __MODULE__, settings, options)
+        true -> :gen_server.start_monitor(name, __MODULE__, settings, options)
+      end
+
+    case started do
+      {:ok, poller_and_monitor} -> poller_and_monitor
+      {:error, reason} -> exit(reason)
+    end
+  end
+
+  defp for_caller(settings), do: Map.merge(settings, %{processor: self(), delivery: :feeds})
 
   @doc "Calls a poller, or the poller of a consumer or stage without involving that process."
   @spec call(GenServer.server(), term) :: term
