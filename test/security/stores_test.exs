@@ -164,6 +164,28 @@ defmodule KafkaClient.Security.StoresTest do
     end
   end
 
+  test "a store that is empty or only has a password is refused, as in Java", context do
+    unset = %{"ssl.truststore.location" => nil, "ssl.truststore.type" => nil}
+    pem = %{"ssl.truststore.type" => "PEM", "ssl.keystore.type" => "PEM"}
+    servers = Cluster.servers(context.cluster, :mutual)
+
+    for {params, cause} <- [
+          {%{"ssl.truststore.location" => ""}, "ssl.truststore.location is empty"},
+          {%{"ssl.keystore.location" => " "}, "ssl.keystore.location is empty"},
+          {Map.put(pem, "ssl.truststore.certificates", ""), "certificates is empty"},
+          {Map.merge(pem, inline("", "")), "ssl.keystore.key is empty"},
+          {%{"ssl.truststore.password" => @password}, "but ssl.truststore.location is not"},
+          {%{"ssl.keystore.password" => @password}, "but ssl.keystore.location is not"}
+        ] do
+      params = unset |> Map.merge(params) |> Map.put("security.protocol", "SSL")
+      assert rejection(context, params) =~ cause
+
+      assert_raise RuntimeError, ~r/Failed to construct kafka producer/, fn ->
+        Java.producer(servers, properties: params)
+      end
+    end
+  end
+
   test "a missing, foreign or expired client certificate is refused", %{ca: ca} = context do
     expired = issue(ca, "client", days: 0)
     made_at = System.os_time(:second)

@@ -10,6 +10,13 @@ use crate::security::tls::{Place, Source, Tls, provider};
 use crate::security::{Secret, Security};
 
 const TOKEN_PROVIDER: &str = "sasl.oauthbearer.token.provider";
+const STORE_KEYS: [&str; 5] = [
+    "ssl.truststore.location",
+    "ssl.truststore.certificates",
+    "ssl.keystore.location",
+    "ssl.keystore.key",
+    "ssl.keystore.certificate.chain",
+];
 const NO_KERBEROS: &str = "GSSAPI (Kerberos) is not supported. Set sasl.mechanism to PLAIN, \
                            SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER, or use mutual TLS";
 const NO_IAM: &str = "AWS MSK IAM works through OAUTHBEARER. Set sasl.mechanism to that, remove \
@@ -42,6 +49,14 @@ fn tls(params: &Params) -> Result<Tls> {
         return Err(params.malformed("ssl.enabled.protocols").about("no version of TLS is left"));
     }
 
+    // An empty variable must not quietly swap a private CA for every public one. Java refuses too.
+    if let Some(key) =
+        STORE_KEYS.iter().find(|it| params.is_given(it) && params.text(it).is_empty())
+    {
+        return Err(invalid(format!(
+            "{key} is empty; leave it out, or set it to nil, for no store"
+        )));
+    }
     let chain = params.optional("ssl.keystore.certificate.chain");
     let inline_identity = match (params.optional("ssl.keystore.key"), chain) {
         (Some(key), Some(chain)) => Some(format!("{key}\n{chain}")),
@@ -68,7 +83,11 @@ fn source(
     inline: Option<String>,
 ) -> Result<Option<Source>> {
     let (file_key, inline_key) = (format!("{store}.location"), format!("{store}.{inline_key}"));
+    let password = params.optional(&format!("{store}.password")).map(Secret::new);
     let (name, place) = match (params.optional(&file_key), inline) {
+        (None, None) if password.is_some() => {
+            return Err(invalid(format!("{store}.password is set, but {file_key} is not")));
+        }
         (None, None) => return Ok(None),
         (None, Some(pem)) => (inline_key, Place::Inline(Secret::new(pem))),
         // Messages repeat the path, so a key must not pass for one.
@@ -80,7 +99,6 @@ fn source(
             return Err(invalid(format!("set only one of {file_key} and {inline_key}")));
         }
     };
-    let password = params.optional(&format!("{store}.password")).map(Secret::new);
     Ok(Some(Source { name, place, password }))
 }
 
