@@ -2,10 +2,11 @@ defmodule KafkaClient.Security.SaslTest do
   use KafkaClient.Test.Case, async: true
 
   import KafkaClient.Test.{Logs, Secured}
+  import KafkaClient.Test.Consuming, only: [assert_log: 3, watch_logs: 0]
 
   alias KafkaClient.Consumer.Poller
-  alias KafkaClient.{Error, Producer}
-  alias KafkaClient.Test.Certificates
+  alias KafkaClient.{Admin, Error, Producer}
+  alias KafkaClient.Test.{Certificates, Producing}
 
   @password_mechanisms ~w(PLAIN SCRAM-SHA-256 SCRAM-SHA-512)
 
@@ -47,6 +48,14 @@ defmodule KafkaClient.Security.SaslTest do
   defp start_poller!(servers, topic, params, options \\ []) do
     options = [servers: servers, subscriptions: [topic], consumer_params: params] ++ options
     start_link_supervised!({Poller, [processor: self()] ++ options}, id: make_ref())
+  end
+
+  # The line that a new poller logs about its provider.
+  defp provider_failure(context, params) do
+    poller = start_poller!(Cluster.servers(context.cluster, :sasl), context.seeded, params)
+    line = assert_log(poller, :error, "sasl.oauthbearer.token.provider")
+    refute line =~ "hunter2"
+    line
   end
 
   defp observed do
@@ -125,8 +134,12 @@ defmodule KafkaClient.Security.SaslTest do
   test "a provider's every failure is named, without what it held", context do
     later = DateTime.add(DateTime.utc_now(), 60)
 
+    assert refusal(context, :sasl, bearer(fn -> {:ok, "hunter2", later} end)) =~
+             ~r/token was refused: .*invalid_token/
+
+    watch_logs()
+
     for {provider, cause} <- [
-          {fn -> {:ok, "hunter2", later} end, ~r/token was refused: .*invalid_token/},
           {fn -> {:ok, "hunter2\x01a=b", later} end, "not one word"},
           {fn -> {:ok, "hunter2", 3600} end, "has expired"},
           {fn -> {:ok, "hunter2"} end, "returned {:ok, _}, not {:ok, token, expires_at}"},
@@ -139,8 +152,26 @@ defmodule KafkaClient.Security.SaslTest do
           {fn -> exit({:timeout, ["hunter2"]}) end, "exited with {:timeout, _}"},
           {fn -> Process.exit(self(), :kill) end, "exited with :killed"}
         ] do
-      assert refusal(context, :sasl, bearer(provider)) =~ cause
+      assert provider_failure(context, bearer(provider)) =~ cause
     end
+  end
+
+  test "every client outlasts a provider that fails at first", %{cluster: cluster} = context do
+    servers = Cluster.servers(cluster, :sasl)
+
+    flaky = fn ->
+      calls = :atomics.new(1, [])
+
+      bearer(fn ->
+        if :atomics.add_get(calls, 1, 1) < 3, do: {:error, :busy}, else: token("ann")
+      end)
+    end
+
+    assert read_first(context, :sasl, flaky.()) == {:ok, "first"}
+    producer = Producing.start_producer!(servers, flaky.())
+    assert [%{offset: 0}] = Producing.write!(producer, [%{topic: create_topic!(cluster)}])
+    admin = start_supervised!({Admin, servers: servers, admin_params: flaky.()})
+    assert context.seeded in Admin.list_topics(admin)
   end
 
   test "a hanging provider blocks nothing, and is ended", %{cluster: cluster} = context do
@@ -156,7 +187,9 @@ defmodule KafkaClient.Security.SaslTest do
     assert Poller.stats(poller) == %{}
     assert read_first(context, :sasl, bearer(fn -> token("ann") end)) == {:ok, "first"}
 
-    assert refusal(context, :sasl, bearer(provider, %{"sasl.login.read.timeout.ms" => 100})) =~
+    watch_logs()
+
+    assert provider_failure(context, bearer(provider, %{"sasl.login.read.timeout.ms" => 100})) =~
              "did not return within 100ms"
 
     assert_receive {:called, hanging}

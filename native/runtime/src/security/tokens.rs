@@ -55,7 +55,10 @@ impl Tokens {
                 Latest { token: Some(token), .. } if token.expires_at > Instant::now() => {
                     return Ok(token.value.clone());
                 }
-                Latest { failure: Some(error), .. } => return Err(error.clone()),
+                // No broker has refused anything, and the next call to the provider may succeed.
+                Latest { failure: Some(error), .. } => {
+                    return Err(Error { reason: Reason::Unreachable, ..error.clone() });
+                }
                 _ => {}
             }
             latest.changed().await.map_err(|_| Error::new(Reason::Panic, "no token will come"))?;
