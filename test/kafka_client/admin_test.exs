@@ -150,6 +150,25 @@ defmodule KafkaClient.AdminTest do
                {:ok, %{group => {:error, "The group id does not exist."}}}
     end
 
+    test "has a lag on its other topics when one is deleted", %{group: group} = ctx do
+      [kept, deleted] = for _ <- 1..2, do: create_topic!(ctx.cluster)
+      Java.seed(ctx.cluster, kept, 3)
+      Java.Admin.set_offsets(ctx.cluster, group, %{{kept, 0} => 1, {deleted, 0} => 0})
+      proxy = start_proxy!(ctx.cluster)
+      admin = start_supervised!({Admin, servers: Proxy.servers(proxy)}, id: :proxied)
+
+      # The coordinator drops such commits after a while, so they are read before the deletion.
+      Proxy.hold(proxy, :response, :offset_fetch)
+      lag = Task.async(fn -> Admin.consumer_group_lag(admin, group) end)
+      assert_receive {:held, commits}
+      assert commits.bytes =~ deleted
+      :ok = Admin.delete_topics(ctx.admin, [deleted])
+      Proxy.release(commits)
+
+      assert Task.await(lag, :infinity) ==
+               {:ok, %{{kept, 0} => %{committed: 1, end_offset: 3, lag: 2}}}
+    end
+
     test "is set to any position, and its lag follows", %{admin: admin, group: group} = ctx do
       topic = create_topic!(ctx.cluster)
       now = System.os_time(:millisecond)
@@ -209,7 +228,7 @@ defmodule KafkaClient.AdminTest do
     for {complaint, call} <- [
           {"a list of names", &Admin.describe_topics(&1, "orders")},
           {"the name of a topic", &Admin.delete_topics(&1, [<<255>>])},
-          {"a partition from 0", &Admin.list_end_offsets(&1, [{"orders", -1}])},
+          {"a partition", &Admin.list_end_offsets(&1, [{"orders", -1}])},
           {"a count of partitions", &Admin.create_topics(&1, [{"orders", 0}])},
           {"a count of partitions", &Admin.create_topics(&1, [{"orders", false}])},
           {"a replication factor", &Admin.create_topics(&1, [{"a", replication_factor: false}])},

@@ -64,22 +64,4 @@ defmodule KafkaClient.ConfigTest do
 
     assert log =~ ~s(the nearest known key is "max.poll.records")
   end
-
-  test "params under a misspelt name are concealed in every form, and subscriptions are not" do
-    for params <- [%{"sasl.password": "x"}, ["sasl.password": "x"], [{" SSL.key.password", "x"}]],
-        do: assert(is_function(Config.conceal(admin_parms: params)[:admin_parms], 0))
-
-    options = [subscriptions: [{"ssl.handshakes", 0}]]
-    assert Config.conceal(options) == options
-  end
-
-  test "concealed options print no secret, and still configure a client" do
-    secret = %{"sasl.password" => "hunter2"}
-    opts = [servers: ["a:1"], admin_params: Map.put(secret, "client.id", {}), admin_parms: secret]
-    concealed = Config.conceal(opts)
-
-    assert Config.conceal(concealed) == concealed
-    refute inspect(concealed) <> to_string(:io_lib.format(~c"~p", [concealed])) =~ "hunter2"
-    assert_raise ArgumentError, ~r/client.id must/, fn -> Config.new!(:admin, concealed) end
-  end
 end

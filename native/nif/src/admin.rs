@@ -10,34 +10,26 @@ use crate::config::Config;
 use crate::mailbox::Mailbox;
 use crate::terms::{Ex, atom, atoms};
 
-type Partition = (String, i32);
-type TopicSpec = (String, Option<i32>, Option<i16>, Vec<(String, String)>);
+type Topics = Ex<Vec<Topic>>;
+type Partitions = Ex<Vec<TopicPartition>>;
+type TopicSpec = (Ex<Topic>, Option<i32>, Option<i16>, Vec<(String, String)>);
 
 #[derive(NifTaggedEnum)]
 #[rustler(decode)]
 enum Request {
     ListTopics,
-    DescribeTopics(Vec<String>),
-    TopicConfigs(Vec<String>),
+    DescribeTopics(Topics),
+    TopicConfigs(Topics),
     CreateTopics(Vec<TopicSpec>),
-    CreatePartitions(Vec<(String, i32)>),
-    DeleteTopics(Vec<String>),
-    ListOffsets(Vec<Partition>, Place),
+    CreatePartitions(Vec<(Ex<Topic>, i32)>),
+    DeleteTopics(Topics),
+    ListOffsets(Partitions, Ex<OffsetQuery>),
     ListGroups,
     DescribeGroups(Vec<String>),
     DeleteGroups(Vec<String>),
-    GroupOffsets(Vec<(String, Vec<Partition>)>),
-    SetOffsets(String, Vec<(Partition, Place)>),
+    GroupOffsets(Vec<(String, Partitions)>),
+    SetOffsets(String, Vec<(Ex<TopicPartition>, Ex<Target>)>),
     Lag(String),
-}
-
-#[derive(Clone, Copy, NifTaggedEnum)]
-#[rustler(decode)]
-enum Place {
-    Earliest,
-    Latest,
-    Timestamp(i64),
-    Offset(i64),
 }
 
 /// A result that is turned into a term on one of our threads.
@@ -60,37 +52,32 @@ fn admin_call(env: Env, client: &Client, from: Term, request: Request) -> NifRes
 }
 
 async fn serve(call: Call, request: Request) -> Result<Answer> {
-    let topics = |names: Vec<String>| names.into_iter().map(topic).collect();
     let alone = |groups: Vec<String>| groups.into_iter().map(|group| (group, ())).collect();
     Ok(match request {
         Request::ListTopics => list(call.list_topics().await?, |env, it| it.as_str().encode(env)),
-        Request::DescribeTopics(names) => {
-            let counts = call.partition_counts(topics(names)).await?;
+        Request::DescribeTopics(Ex(topics)) => {
+            let counts = call.partition_counts(topics).await?;
             list(counts, |env, (it, count)| (it.as_str(), Vec::from_iter(0..count)).encode(env))
         }
-        Request::TopicConfigs(names) => {
-            list(call.topic_configs(topics(names)).await?, |env, (topic, settings)| {
+        Request::TopicConfigs(Ex(topics)) => {
+            list(call.topic_configs(topics).await?, |env, (topic, settings)| {
                 let settings = settings.into_iter().map(|it| (it.name, it.value, it.is_default));
                 (topic.as_str(), Vec::from_iter(settings)).encode(env)
             })
         }
         Request::CreateTopics(specs) => {
-            let spec = |(name, partitions, replication_factor, configs)| {
-                (topic(name), NewTopic { partitions, replication_factor, configs })
+            let spec = |(Ex(topic), partitions, replication_factor, configs)| {
+                (topic, NewTopic { partitions, replication_factor, configs })
             };
             done(call.create_topics(specs.into_iter().map(spec).collect()).await)?
         }
         Request::CreatePartitions(counts) => {
-            let counts = counts.into_iter().map(|(name, count)| (topic(name), count));
+            let counts = counts.into_iter().map(|(Ex(topic), count)| (topic, count));
             done(call.create_partitions(counts.collect()).await)?
         }
-        Request::DeleteTopics(names) => done(call.delete_topics(topics(names)).await)?,
-        Request::ListOffsets(partitions, place) => {
-            let query = match place {
-                Place::Earliest => OffsetQuery::Earliest,
-                _ => OffsetQuery::Latest,
-            };
-            let queries = partitions.into_iter().map(|it| (partition(it), query)).collect();
+        Request::DeleteTopics(Ex(topics)) => done(call.delete_topics(topics).await)?,
+        Request::ListOffsets(Ex(partitions), Ex(query)) => {
+            let queries = partitions.into_iter().map(|it| (it, query)).collect();
             list(call.list_offsets(queries).await?, |env, (it, at)| (Ex(&it), at).encode(env))
         }
         Request::ListGroups => {
@@ -113,16 +100,15 @@ async fn serve(call: Call, request: Request) -> Result<Answer> {
             })
         }
         Request::GroupOffsets(groups) => {
-            let fetch = |call: Call, id: String, partitions: Vec<Partition>| async move {
-                let partitions = partitions.into_iter().map(partition).collect();
+            let fetch = |call: Call, id: String, Ex(partitions): Partitions| async move {
                 call.committed_offsets(&id, Some(partitions)).await
             };
             list(call.each_group(groups, fetch).await?, |env, (id, offsets)| {
                 (id, Vec::from_iter(offsets.iter().map(|(it, at)| (Ex(it), at)))).encode(env)
             })
         }
-        Request::SetOffsets(group, places) => {
-            let targets = places.into_iter().map(|(it, place)| (partition(it), target(place)));
+        Request::SetOffsets(group, targets) => {
+            let targets = targets.into_iter().map(|(Ex(it), Ex(target))| (it, target));
             done(call.set_offsets(&group, targets.collect()).await)?
         }
         Request::Lag(group) => list(call.lag(&group).await?, |env, (it, lag)| {
@@ -141,21 +127,4 @@ fn list<T: 'static>(
 /// The answer to a change, which is an empty list.
 fn done(result: Result<()>) -> Result<Answer> {
     result.map(|()| list([(); 0], |env, ()| atoms::ok().encode(env)))
-}
-
-fn topic(name: String) -> Topic {
-    name.as_str().into()
-}
-
-fn partition((name, number): Partition) -> TopicPartition {
-    topic(name).partition(number)
-}
-
-fn target(place: Place) -> Target {
-    match place {
-        Place::Earliest => Target::Query(OffsetQuery::Earliest),
-        Place::Latest => Target::Query(OffsetQuery::Latest),
-        Place::Timestamp(time) => Target::Query(OffsetQuery::Timestamp(time)),
-        Place::Offset(offset) => Target::Offset(offset),
-    }
 }

@@ -7,6 +7,7 @@ mod client;
 mod config;
 mod consumer;
 mod mailbox;
+mod positions;
 mod producer;
 mod terms;
 mod tokens;

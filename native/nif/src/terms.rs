@@ -42,10 +42,13 @@ impl<'a> Decoder<'a> for Ex<TopicPartition> {
     }
 }
 
-impl<'a> Decoder<'a> for Ex<Vec<TopicPartition>> {
+impl<'a, T> Decoder<'a> for Ex<Vec<T>>
+where
+    Ex<T>: Decoder<'a>,
+    T: 'a,
+{
     fn decode(term: Term<'a>) -> NifResult<Self> {
-        let partitions: Vec<Ex<TopicPartition>> = term.decode()?;
-        Ok(Self(partitions.into_iter().map(|Ex(partition)| partition).collect()))
+        Ok(Self(term.decode::<Vec<Ex<T>>>()?.into_iter().map(|Ex(item)| item).collect()))
     }
 }
 

@@ -5,12 +5,12 @@
 #![forbid(unsafe_code)]
 
 pub mod admin;
-pub mod cluster;
-pub mod connection;
 pub mod consumer;
 pub mod producer;
 pub mod security;
 
+mod cluster;
+mod connection;
 mod group;
 mod inbox;
 mod reporter;
@@ -18,7 +18,8 @@ mod tasks;
 
 pub use inbox::{Inbox, Post, inbox};
 pub use reporter::Reporter;
-pub use tasks::{Running, Tasks, run_client, sleep_until};
+pub use tasks::{Running, Tasks, run_client};
+use tasks::{off_thread, sleep_until};
 
 /// Takes the result of a call from Elixir. It must be called on one of our threads.
 pub type Reply<T> = Box<dyn FnOnce(kafka_core::Result<T>) + Send>;

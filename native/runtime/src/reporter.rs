@@ -1,16 +1,21 @@
 //! Carries reports to a client's owner, and keeps lasting trouble from flooding the log.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use kafka_core::Report;
 use parking_lot::Mutex;
+
+/// The least time between two reports of trouble whose end nothing marks.
+const QUIET: Duration = Duration::from_secs(300);
 
 /// Use it only on our own threads.
 #[derive(Clone)]
 pub struct Reporter {
     sink: Arc<dyn Fn(Report) + Send + Sync>,
-    troubled: Arc<Mutex<HashSet<String>>>,
+    /// When each subject was last reported.
+    troubled: Arc<Mutex<HashMap<String, Instant>>>,
 }
 
 impl Reporter {
@@ -24,13 +29,25 @@ impl Reporter {
 
     /// Reports trouble with `subject`, unless that was done since it was last resolved.
     pub fn once(&self, subject: String, report: Report) {
-        if self.troubled.lock().insert(subject) {
-            self.report(report);
-        }
+        self.at_most_every(Duration::MAX, subject, report);
+    }
+
+    /// Reports trouble with `subject`, unless that was done in the last few minutes.
+    pub fn seldom(&self, subject: String, report: Report) {
+        self.at_most_every(QUIET, subject, report);
     }
 
     /// Returns whether trouble with `subject` had been reported.
     pub fn resolve(&self, subject: &str) -> bool {
-        self.troubled.lock().remove(subject)
+        self.troubled.lock().remove(subject).is_some()
+    }
+
+    fn at_most_every(&self, interval: Duration, subject: String, report: Report) {
+        let mut troubled = self.troubled.lock();
+        if troubled.get(&subject).is_none_or(|last| last.elapsed() >= interval) {
+            troubled.insert(subject, Instant::now());
+            drop(troubled);
+            self.report(report);
+        }
     }
 }

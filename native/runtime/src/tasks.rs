@@ -97,6 +97,12 @@ fn unless_aborted<T>(joined: Result<T, JoinError>) -> Option<T> {
     joined.map_err(|error| error.try_into_panic().map(resume_unwind)).ok()
 }
 
+/// Runs what waits on a disk or derives a key away from the threads that serve sockets.
+pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    let outcome = tokio::task::spawn_blocking(work).await;
+    outcome.unwrap_or_else(|error| resume_unwind(error.into_panic()))
+}
+
 /// Waits for a state machine's deadline, or for ever if it has none.
 pub async fn sleep_until(deadline: Option<Instant>) {
     match deadline {

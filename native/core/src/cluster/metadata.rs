@@ -91,6 +91,29 @@ impl Metadata {
         self.topics.get(topic)?.error
     }
 
+    /// Whether a broker has said anything of this topic, if only that it is missing.
+    pub fn covers(&self, topic: &Topic) -> bool {
+        self.topics.contains_key(topic)
+    }
+
+    pub fn partition_count(&self, topic: &Topic) -> Result<usize, ResponseError> {
+        let missing = || self.topic_error(topic).unwrap_or(ResponseError::UnknownTopicOrPartition);
+        self.topic(topic).map(|info| info.partitions.len()).ok_or_else(missing)
+    }
+
+    /// How many partitions exist, which for a missing topic is 0. `None` if we cannot tell: a topic
+    /// that is hidden from us may be of any size.
+    pub fn existing_partitions(&self, topic: &Topic) -> Option<usize> {
+        let hidden = self.topic_error(topic) == Some(ResponseError::TopicAuthorizationFailed);
+        (self.covers(topic) && !hidden).then(|| self.partition_count(topic).unwrap_or(0))
+    }
+
+    /// Whether the topic that had this id has given way to another of its name.
+    pub fn has_replaced(&self, topic: &Topic, id: Option<TopicId>) -> bool {
+        let current = self.topic(topic).and_then(|info| info.id);
+        current.zip(id).is_some_and(|(current, former)| current != former)
+    }
+
     pub fn topics(&self) -> impl Iterator<Item = (&Topic, &TopicInfo)> {
         let present = self.topics.iter().filter(|(_, info)| info.error.is_none());
         present.map(|(topic, info)| (topic, info.as_ref()))
@@ -118,8 +141,17 @@ impl Metadata {
 
     /// Whether each named topic exists, with a leader for every partition.
     pub fn satisfies(&self, interest: &Interest) -> bool {
-        let led = |info: &TopicInfo| info.partitions.iter().all(|each| each.leader.is_some());
-        interest.topics.iter().all(|topic| self.topic(topic).is_some_and(led))
+        interest.topics.iter().all(|topic| self.topic(topic).is_some())
+            && self.leaderless(interest).next().is_none()
+    }
+
+    /// The partitions of the named topics that have no leader.
+    pub fn leaderless(&self, interest: &Interest) -> impl Iterator<Item = TopicPartition> {
+        interest.topics.iter().flat_map(|topic| {
+            let partitions = self.topic(topic).into_iter().flat_map(|info| &info.partitions);
+            let leaderless = partitions.zip(0..).filter(|(info, _)| info.leader.is_none());
+            leaderless.map(|(_, number)| topic.partition(number))
+        })
     }
 
     /// Takes in the response to `interest`'s request, and forgets all other topics.

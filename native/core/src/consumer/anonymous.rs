@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use kafka_protocol::ResponseError;
 
 use super::{Start, Subscriptions};
-use crate::cluster::{Metadata, OffsetQuery};
+use crate::cluster::Metadata;
 use crate::{Topic, TopicPartition};
 
 /// A topic that was just created takes a moment to reach every broker. The first assignment waits
@@ -108,12 +108,7 @@ impl Anonymous {
         self.searched = subscriptions.pattern().filter(|_| metadata.covers_all).map(str::to_owned);
         let mut added = Vec::new();
         for topic in topics {
-            let count = match (metadata.topic(&topic), metadata.topic_error(&topic)) {
-                (Some(info), _) => info.partitions.len(),
-                // A topic that is hidden from us may be of any age.
-                (None, None | Some(ResponseError::TopicAuthorizationFailed)) => continue,
-                (None, Some(_)) => 0,
-            };
+            let Some(count) = metadata.existing_partitions(&topic) else { continue };
             let created = searched && subscriptions.matches(&topic);
             let seen = self.seen.entry(topic.clone()).or_insert(if created { 0 } else { count });
             let known = count.min(*seen);
@@ -124,7 +119,8 @@ impl Anonymous {
                 let partition = topic.partition(index as i32);
                 let Some(start) = subscriptions.start(&partition) else { continue };
                 if !self.draining.contains(&partition) && self.owned.insert(partition.clone()) {
-                    added.push((partition, if index < known { start } else { of_newcomer(start) }));
+                    let start = start.on(&partition, known);
+                    added.push((partition, start));
                 }
             }
         }
@@ -149,13 +145,5 @@ impl Anonymous {
             *since + DELETED_AFTER <= now || metadata.last_id(topic).is_none()
         });
         deleted.map(|(topic, _)| topic).collect()
-    }
-}
-
-/// All of a partition that appeared while we ran is new to us, though we notice it late.
-fn of_newcomer(start: Start) -> Start {
-    match start {
-        Start::Query(OffsetQuery::Timestamp(_)) => start,
-        _ => Start::Query(OffsetQuery::Earliest),
     }
 }

@@ -14,6 +14,18 @@ pub enum Start {
     Policy,
 }
 
+impl Start {
+    /// Where to begin on a partition whose topic had `known` partitions when we first looked. All
+    /// that a later one holds is new to us, though we notice it late, so `latest` must not skip it.
+    pub fn on(self, partition: &TopicPartition, known: usize) -> Self {
+        match self {
+            Self::Query(OffsetQuery::Timestamp(_)) => self,
+            _ if (partition.partition as usize) < known => self,
+            _ => Self::Query(OffsetQuery::Earliest),
+        }
+    }
+}
+
 /// How far a partition may be committed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Progress {

@@ -15,7 +15,6 @@ use super::formats::{self, Claim, MemberSubscription};
 use super::holdings::Holdings;
 use super::protocol::{Farewell, Protocol};
 use super::{Action, Answer, Call, Identity};
-use crate::cluster::Metadata;
 use crate::config::Assignor;
 use crate::wire::{check, millis, text};
 use crate::{Reason, Result, Topic};
@@ -142,11 +141,12 @@ impl Classic {
     fn sync(&mut self, cx: &Context) -> Option<Call> {
         let Phase::Joined(round) = &self.phase else { return None };
         let metadata = &cx.metadata;
-        let known = |it| metadata.topic(it).is_some() || metadata.topic_error(it).is_some();
-        if !self.led.keys().all(known) {
+        if !self.led.keys().all(|topic| metadata.covers(topic)) {
             return None;
         }
-        self.led.iter_mut().for_each(|(topic, count)| *count = partition_count(metadata, topic));
+        for (topic, count) in &mut self.led {
+            *count = metadata.partition_count(topic).unwrap_or(0);
+        }
         let members = if round.skip_assignment { &[] } else { &round.members[..] };
         let shares = assignors::assign(round.assignor, members, &self.led);
         let assignments = members.iter().zip(shares).map(|(member, share)| {
@@ -207,7 +207,7 @@ impl Classic {
 
 impl Protocol for Classic {
     fn steer(&mut self, cx: &mut Context, holdings: &mut Holdings) {
-        let resized = |(topic, &count)| partition_count(&cx.metadata, topic) != count;
+        let resized = |(topic, &count)| cx.metadata.partition_count(topic).unwrap_or(0) != count;
         if matches!(self.phase, Phase::Stable)
             && (self.joined != cx.topics.current || self.led.iter().any(resized))
         {
@@ -285,8 +285,4 @@ impl Protocol for Classic {
             _ => Farewell::Needless,
         }
     }
-}
-
-fn partition_count(metadata: &Metadata, topic: &Topic) -> usize {
-    metadata.topic(topic).map_or(0, |info| info.partitions.len())
 }

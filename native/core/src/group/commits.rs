@@ -192,8 +192,7 @@ fn prepare_retry(cx: &mut Context, error: &Error) -> bool {
 }
 
 fn is_replaced(progress: &Progress, metadata: &Metadata) -> bool {
-    let current = metadata.topic(&progress.partition.topic).and_then(|info| info.id);
-    current.zip(progress.topic_id).is_some_and(|(current, ours)| current != ours)
+    metadata.has_replaced(&progress.partition.topic, progress.topic_id)
 }
 
 fn is_gone(progress: &Progress, metadata: &Metadata) -> bool {

@@ -14,32 +14,28 @@ const FAILURES_WORTH_A_WARNING: u32 = 8;
 
 /// The tries at one kind of request.
 #[derive(Default)]
-pub struct Attempts {
-    retry: Retry,
-    failures: u32,
-}
+pub struct Attempts(Retry);
 
 impl Attempts {
     pub fn ready(&self, cx: &mut Context) -> bool {
-        self.retry.waits_until(cx.now).is_none_or(|end| cx.reached(end))
+        self.0.waits_until(cx.now).is_none_or(|end| cx.reached(end))
     }
 
     /// Backs off, and warns once if the trouble lasts.
     pub fn failed(&mut self, cx: &mut Context, task: &str, error: Error) {
-        self.retry.failed(&cx.config.client.retry_backoff, cx.now);
-        self.failures = self.failures.saturating_add(1);
-        if self.failures == FAILURES_WORTH_A_WARNING {
+        self.0.failed(&cx.config.client.retry_backoff, cx.now);
+        if self.failures() == FAILURES_WORTH_A_WARNING {
             let error = explain(cx, error).about(format_args!("cannot {task}"));
             cx.warn(error, "still trying");
         }
     }
 
     pub fn failures(&self) -> u32 {
-        self.failures
+        self.0.failures()
     }
 
     pub fn succeeded(&mut self) {
-        *self = Self::default();
+        self.0.reset();
     }
 }
 

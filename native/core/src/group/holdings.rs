@@ -161,10 +161,10 @@ impl Holdings {
         // A commit from an earlier spell of owning a partition must end before the next spell.
         let free = self.lookup.is_none() && self.commits.is_idle();
         if let Some(node) = cx.coordinator.filter(|_| free && self.attempts.ready(cx)) {
-            let partitions = self.pending.iter().cloned().collect();
+            let partitions = Some(self.pending.iter().cloned().collect());
             let group = wire::text(&cx.group.id).into();
             self.lookup = Some(self.round);
-            cx.act(Action::LookUp(node, OffsetLookup { group, partitions }));
+            cx.act(Action::LookUp(node, OffsetLookup { group, partitions, stable: true }));
         }
     }
 

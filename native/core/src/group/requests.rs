@@ -128,7 +128,10 @@ impl Commit {
 #[derive(Clone, Debug)]
 pub struct OffsetLookup {
     pub group: GroupId,
-    pub partitions: Vec<TopicPartition>,
+    /// `None` stands for all that have a commit.
+    pub partitions: Option<Vec<TopicPartition>>,
+    /// Whether a commit in an open transaction makes the coordinator refuse to answer for now.
+    pub stable: bool,
 }
 
 impl OffsetLookup {
@@ -138,21 +141,25 @@ impl OffsetLookup {
     }
 
     pub fn request(&self, version: i16) -> OffsetFetchRequest {
-        let topics = by_topic(self.partitions.iter().map(|it| (it.topic.clone(), it.partition)));
-        let request = OffsetFetchRequest::default().with_require_stable(version >= 7);
+        let topics = self.partitions.as_ref().map(|partitions| {
+            by_topic(partitions.iter().map(|it| (it.topic.clone(), it.partition))).into_iter()
+        });
+        let request =
+            OffsetFetchRequest::default().with_require_stable(self.stable && version >= 7);
         if version < 8 {
-            let topics = topics.into_iter().map(|(topic, partitions)| {
+            let entry = |(topic, partitions): (Topic, _)| {
                 let entry = OffsetFetchRequestTopic::default().with_name(topic.into());
                 entry.with_partition_indexes(partitions)
-            });
-            return request.with_group_id(self.group.clone()).with_topics(Some(topics.collect()));
+            };
+            let topics = topics.map(|topics| topics.map(entry).collect());
+            return request.with_group_id(self.group.clone()).with_topics(topics);
         }
-        let topics = topics.into_iter().map(|(topic, partitions)| {
+        let entry = |(topic, partitions): (Topic, _)| {
             let entry = OffsetFetchRequestTopics::default().with_name(topic.into());
             entry.with_partition_indexes(partitions)
-        });
+        };
         let group = OffsetFetchRequestGroup::default().with_group_id(self.group.clone());
-        request.with_groups(vec![group.with_topics(Some(topics.collect()))])
+        request.with_groups(vec![group.with_topics(topics.map(|it| it.map(entry).collect()))])
     }
 
     /// `None` means that nothing is committed, and never stands for an error.

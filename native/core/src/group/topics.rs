@@ -2,9 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kafka_protocol::ResponseError;
-
-use crate::cluster::{Metadata, OffsetQuery};
+use crate::cluster::Metadata;
 use crate::consumer::{Start, Subscriptions};
 use crate::{Topic, TopicId, TopicPartition};
 
@@ -14,8 +12,9 @@ pub struct Topics {
     pub subscriptions: Option<Subscriptions>,
     /// Those named, and those that match a pattern.
     pub current: BTreeSet<Topic>,
-    /// Each topic as it was when we subscribed. One that did not exist has no entry.
-    original: BTreeMap<Topic, Original>,
+    /// Each topic as it was when we subscribed, or `None` while it has been hidden from us ever
+    /// since. One that a pattern matched later has no entry.
+    original: BTreeMap<Topic, Option<Original>>,
 }
 
 struct Original {
@@ -25,36 +24,72 @@ struct Original {
 
 impl Topics {
     pub fn subscribe(&mut self, to: Subscriptions, metadata: &Metadata, exclude_internal: bool) {
-        let current = to.topics(metadata, exclude_internal);
-        self.original.retain(|topic, _| current.contains(topic));
-        for topic in current.difference(&self.current) {
-            let original = match (metadata.topic(topic), metadata.topic_error(topic)) {
-                (Some(info), _) => Original { id: info.id, partitions: info.partitions.len() },
-                // It is hidden from us, and may be of any size.
-                (_, Some(ResponseError::TopicAuthorizationFailed)) => {
-                    Original { id: None, partitions: usize::MAX }
-                }
-                _ => continue,
-            };
-            self.original.insert(topic.clone(), original);
-        }
-        (self.subscriptions, self.current) = (Some(to), current);
+        let wanted = to.topics(metadata, exclude_internal);
+        self.original.retain(|topic, _| wanted.contains(topic));
+        self.original.extend(wanted.difference(&self.current).map(|it| (it.clone(), None)));
+        self.subscriptions = Some(to);
+        self.update(metadata, exclude_internal);
     }
 
     pub fn update(&mut self, metadata: &Metadata, exclude_internal: bool) {
         if let Some(subscriptions) = &self.subscriptions {
             self.current = subscriptions.topics(metadata, exclude_internal);
         }
+        for (topic, original) in self.original.iter_mut().filter(|(_, it)| it.is_none()) {
+            let id = metadata.topic(topic).and_then(|info| info.id);
+            *original =
+                metadata.existing_partitions(topic).map(|partitions| Original { id, partitions });
+        }
     }
 
-    /// Where to start on a partition that has no commit. All that a new partition holds was
-    /// written after we subscribed, so even `latest` must not skip it.
+    /// Where to start on a partition that has no commit.
     pub fn start(&self, partition: &TopicPartition, metadata: &Metadata) -> Start {
-        let id = metadata.topic(&partition.topic).and_then(|info| info.id);
-        let existed = self.original.get(&partition.topic).is_some_and(|original| {
-            let recreated = id.zip(original.id).is_some_and(|(now, then)| now != then);
-            recreated || (partition.partition as usize) < original.partitions
-        });
-        if existed { Start::Policy } else { Start::Query(OffsetQuery::Earliest) }
+        match self.original.get(&partition.topic) {
+            None => Start::Policy.on(partition, 0),
+            Some(Some(it)) if !metadata.has_replaced(&partition.topic, it.id) => {
+                Start::Policy.on(partition, it.partitions)
+            }
+            Some(_) => Start::Policy,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kafka_protocol::ResponseError::{self, *};
+
+    use super::*;
+    use crate::cluster::OffsetQuery;
+    use crate::cluster::testing::{TOPIC, interest, response, update};
+    use crate::consumer::Subscription;
+
+    const NEW: Start = Start::Query(OffsetQuery::Earliest);
+
+    /// The starts on a topic that first answers with `error`, then has one partition, then two.
+    fn starts(error: Option<ResponseError>, last_id: u128) -> [Start; 2] {
+        let (mut topics, mut metadata) = (Topics::default(), Metadata::default());
+        let mut first = response(1, &[(1, 0)]);
+        first.topics[0].error_code = error.map_or(0, |it| it.code());
+        metadata.update(&interest(), &first, 13).unwrap();
+        let topic =
+            Subscription::Topic { topic: TOPIC.into(), partition: None, start: Start::Policy };
+        topics.subscribe(Subscriptions::new(vec![topic]).unwrap(), &metadata, true);
+        for (id, leaders) in [(1, &[(1, 0)][..]), (last_id, &[(1, 0), (1, 0)])] {
+            update(&mut metadata, id, leaders);
+            topics.update(&metadata, true);
+        }
+        [0, 1].map(|number| topics.start(&TopicPartition::new(TOPIC, number), &metadata))
+    }
+
+    #[test]
+    fn only_partitions_that_came_later_start_at_their_beginning() {
+        assert_eq!(starts(None, 1), [Start::Policy, NEW]);
+        assert_eq!(starts(Some(UnknownTopicOrPartition), 1), [NEW, NEW]);
+        assert_eq!(starts(None, 2), [Start::Policy, Start::Policy]);
+    }
+
+    #[test]
+    fn a_hidden_topic_counts_from_when_it_is_first_seen() {
+        assert_eq!(starts(Some(TopicAuthorizationFailed), 1), [Start::Policy, NEW]);
     }
 }

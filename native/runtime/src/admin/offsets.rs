@@ -9,10 +9,9 @@ use kafka_core::group::{Commit, Identity, OffsetLookup};
 use kafka_core::wire::text;
 use kafka_core::{Error, Offset, Position, Result, TopicPartition};
 use kafka_protocol::ResponseError::*;
-use kafka_protocol::messages::{OffsetCommitRequest, OffsetFetchRequest};
 
 use super::call::{Call, not_yet};
-use super::topics::partition_count;
+use crate::group::coordinator;
 
 type Offsets<T = Offset> = BTreeMap<TopicPartition, T>;
 
@@ -36,7 +35,12 @@ impl Call {
         let late = found.iter().filter(|(_, offset)| offset.is_none());
         let late = Offsets::from_iter(late.map(|(it, _)| (it.clone(), OffsetQuery::Latest)));
         let ends = self.query(&late).await?;
-        Ok(found.into_iter().chain(ends).filter_map(|(it, offset)| Some((it, offset?))).collect())
+        let offsets = found.into_iter().chain(ends).filter_map(|(it, offset)| Some((it, offset?)));
+        let offsets = Offsets::from_iter(offsets);
+        if offsets.len() < queries.len() {
+            return Err(UnknownTopicOrPartition.into());
+        }
+        Ok(offsets)
     }
 
     /// `None` stands for all the partitions that have a commit.
@@ -45,21 +49,11 @@ impl Call {
         group: &str,
         partitions: Option<Vec<TopicPartition>>,
     ) -> Result<Offsets<Option<Offset>>> {
-        let all = partitions.is_none();
-        let lookup =
-            OffsetLookup { group: text(group).into(), partitions: partitions.unwrap_or_default() };
+        // An open transaction must not hold up a look at what is committed now.
+        let lookup = OffsetLookup { group: text(group).into(), partitions, stable: false };
         let attempt = || async {
-            let connection = self.coordinator(group).await?.connect().await?;
-            let version = lookup.version(connection.version::<OffsetFetchRequest>()?);
-            // An open transaction must not hold up a look at what is committed now.
-            let mut request = lookup.request(version).with_require_stable(false);
-            match request.groups.first_mut().filter(|_| all) {
-                Some(group) => group.topics = None,
-                None if all => request.topics = None,
-                None => {}
-            }
-            let response = connection.send(version, &request, Default::default()).await?;
-            let outcomes = OffsetLookup::outcomes(&response)?.into_iter();
+            let link = self.coordinator(group).await?;
+            let outcomes = coordinator::look_up(link, lookup.clone()).await?.into_iter();
             let offsets = outcomes.map(|(it, found)| match found {
                 Ok(position) => Ok((it, position.map(|position| position.offset))),
                 Err(code) => Err(Error::from(code).naming_topic(&it.topic)),
@@ -90,21 +84,18 @@ impl Call {
                 identity: Identity { group: id, member, instance: None, generation: -1 },
                 offsets: Vec::from_iter(partitions).into_iter().map(progress).collect(),
             };
-            let connection = self.coordinator(group).await?.connect().await?;
-            let version = commit.version(connection.version::<OffsetCommitRequest>()?);
-            let response =
-                connection.send(version, &commit.request(version), Default::default()).await?;
+            let outcomes = coordinator::commit(self.coordinator(group).await?, commit).await?;
             // This is how a group with members refuses a commit from outside.
             let word =
                 |code| Error::from(if code == UnknownMemberId { NonEmptyGroup } else { code });
-            let outcomes = commit.outcomes(&response).into_iter();
-            Ok(outcomes.map(|(partition, verdict)| (partition, verdict.map_err(word))).collect())
+            Ok(outcomes.into_iter().map(|(it, verdict)| (it, verdict.map_err(word))).collect())
         };
         let committed = self.retry_each(Vec::from_iter(offsets.keys().cloned()), attempt).await;
         committed.map(drop).map_err(|error| error.naming_group(group))
     }
 
-    /// For the partitions that the group has a commit for, or a member on.
+    /// For the partitions that the group has a commit for, or a member on. Both outlast a deleted
+    /// topic for a while, and such partitions are left out.
     pub async fn lag(&self, group: &str) -> Result<Offsets<Lag>> {
         let members = self.describe_group(group).await?.members;
         let mut committed = self.committed_offsets(group, None).await?;
@@ -114,34 +105,44 @@ impl Call {
         // Read second, so that no end is behind its commit.
         let queries =
             Offsets::from_iter(committed.keys().map(|it| (it.clone(), OffsetQuery::Latest)));
-        let ends = self.list_offsets(queries).await?.into_iter();
+        let ends = self.query(&queries).await?.into_iter().filter_map(|(it, end)| Some((it, end?)));
         Ok(ends.map(|(it, end)| (it.clone(), Lag { committed: committed[&it], end })).collect())
     }
 
+    /// Leaves out the partitions that do not exist.
     async fn query(&self, queries: &Offsets<OffsetQuery>) -> Result<Offsets<Option<Offset>>> {
         let ask = |(node, queries): (_, Vec<_>)| async move {
             let limit = self.cluster.config().request_timeout;
             let build = |_| list_offsets_request(queries, false, limit);
             let (response, _) = self.cluster.link(node).call(build).await?;
             let word = |code| Error::from(not_yet(code));
-            let answers = listed_offsets(&response).map(|(it, found)| (it, found.map_err(word)));
+            let answers =
+                listed_offsets(&response).map(|(it, found)| (it, found.map(Some).map_err(word)));
             Result::<Vec<_>>::Ok(answers.collect())
         };
         let attempt = |partitions| async move {
             let partitions: Vec<TopicPartition> = Vec::from_iter(partitions);
             let topics = Interest::named(partitions.iter().map(|it| it.topic.clone()));
             let metadata = self.metadata(&topics).await?;
-            let mut by_leader = BTreeMap::<_, Vec<_>>::new();
+            let (mut by_leader, mut answers) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
             for partition in partitions {
-                let topic = &partition.topic;
-                partition_count(&metadata, topic).map_err(|error| error.naming_topic(topic))?;
-                metadata.partition(&partition).ok_or(UnknownTopicOrPartition)?;
+                match metadata.topic_error(&partition.topic) {
+                    None | Some(UnknownTopicOrPartition) => {}
+                    Some(code) => return Err(Error::from(code).naming_topic(&partition.topic)),
+                }
+                if metadata.partition(&partition).is_none() {
+                    answers.push((partition, Ok(None)));
+                    continue;
+                }
                 let leader = metadata.leader(&partition).ok_or(LeaderNotAvailable)?;
                 let query = queries[&partition];
                 by_leader.entry(leader.node).or_default().push((partition, leader.epoch, query));
             }
-            Ok(try_join_all(by_leader.into_iter().map(ask)).await?.into_iter().flatten().collect())
+            let listed = try_join_all(by_leader.into_iter().map(ask)).await?;
+            answers.extend(listed.into_iter().flatten());
+            Ok(answers)
         };
-        self.retry_each(Vec::from_iter(queries.keys().cloned()), attempt).await
+        let answers = self.retry_each(Vec::from_iter(queries.keys().cloned()), attempt).await?;
+        Ok(answers.into_iter().filter_map(|(it, answer)| Some((it, answer?))).collect())
     }
 }

@@ -53,7 +53,8 @@ impl Call {
         let attempt = |topics| async move {
             let interest = Interest::named(topics);
             let metadata = self.metadata(&interest).await?;
-            let count = |topic| (Topic::clone(topic), partition_count(&metadata, topic));
+            let count =
+                |it: &Topic| (it.clone(), metadata.partition_count(it).map_err(Error::from));
             Ok(interest.topics.iter().map(count).collect())
         };
         self.retry_each(topics, attempt).await
@@ -162,9 +163,9 @@ impl Call {
         let interest = Interest::named(counts.keys().cloned());
         let known = |metadata: &Metadata| {
             // A user who may create a topic but not see it has nothing to wait for.
-            counts.iter().all(|(topic, &count)| match partition_count(metadata, topic) {
+            counts.iter().all(|(topic, &count)| match metadata.partition_count(topic) {
                 Ok(known) => known >= count as usize,
-                Err(error) => error.reason == Reason::Broker(TopicAuthorizationFailed),
+                Err(code) => code == TopicAuthorizationFailed,
             })
         };
         let metadata = self.await_everywhere(&interest, known).await?;
@@ -197,9 +198,4 @@ impl Call {
         };
         self.retry(attempt).await
     }
-}
-
-pub fn partition_count(metadata: &Metadata, topic: &Topic) -> Result<usize> {
-    let missing = || metadata.topic_error(topic).unwrap_or(UnknownTopicOrPartition).into();
-    metadata.topic(topic).map(|info| info.partitions.len()).ok_or_else(missing)
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use kafka_core::cluster::{Address, NodeId};
 use kafka_core::wire::Api;
-use kafka_core::{Error, Level, Pool, Reason, Report, Result, Value};
+use kafka_core::{Error, Level, Pool, Reason, Report, Result, Retry, Value};
 use tokio::sync::Mutex;
 
 use super::Shared;
@@ -32,8 +32,7 @@ struct State {
     address: Option<Address>,
     connection: Option<Connection>,
     used_at: Option<Instant>,
-    failures: u32,
-    failed_at: Option<Instant>,
+    retry: Retry,
 }
 
 impl Link {
@@ -99,15 +98,16 @@ impl Link {
             ));
         };
 
-        if let Some(failed_at) = state.failed_at {
-            sleep_until(Some(failed_at + cluster.config.reconnect_backoff.delay(state.failures)))
-                .await;
+        if let Some(end) = state.retry.waits_until(Instant::now()) {
+            sleep_until(Some(end)).await;
         }
-        let limit = cluster.config.connect_timeout.delay(state.failures + 1);
+        let limit = cluster.config.connect_timeout.delay(state.retry.failures().saturating_add(1));
         let opened = self.open(address, limit).await;
         state.connection = opened.as_ref().ok().cloned();
-        state.failures = if opened.is_ok() { 0 } else { (state.failures + 1).min(u16::MAX.into()) };
-        state.failed_at = opened.is_err().then(Instant::now);
+        match opened {
+            Ok(_) => state.retry.reset(),
+            Err(_) => state.retry.failed(&cluster.config.reconnect_backoff, Instant::now()),
+        }
         opened
     }
 
@@ -139,12 +139,9 @@ impl Link {
             pool: pool.clone(),
         };
         let on_close = {
-            let cluster = cluster.clone();
+            let (cluster, broker) = (cluster.clone(), broker.clone());
             move |error: Error| {
-                if error.reason == Reason::Timeout {
-                    let sent = Instant::now().checked_sub(cluster.config.request_timeout);
-                    *cluster.silent_since.lock() = sent;
-                }
+                note_failure(&cluster, &broker, &error);
                 cluster.reporter.report(disconnected.with("error", Value::Error(error)));
                 cluster.refresh();
             }
@@ -170,4 +167,20 @@ impl Link {
         }
         opened
     }
+}
+
+/// A broker that lets us in and then gives no usable answer fails no try at connecting, so nothing
+/// else would tell of it. A plain hang-up is routine.
+fn note_failure(cluster: &Shared, broker: &str, error: &Error) {
+    let limit = cluster.config.request_timeout;
+    let subject = match error.reason {
+        Reason::Timeout => {
+            *cluster.silent_since.lock() = Instant::now().checked_sub(limit);
+            format!("{broker} was silent for {limit:?} (request.timeout.ms)")
+        }
+        Reason::Protocol => format!("{broker} sent what cannot be read"),
+        _ => return,
+    };
+    let report = Report::trouble(Level::Warning, error.clone().about(&subject), "connecting again");
+    cluster.reporter.seldom(subject, report);
 }

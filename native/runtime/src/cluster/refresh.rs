@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
-use kafka_core::cluster::Interest;
+use kafka_core::cluster::{Interest, Vacancies};
 use kafka_core::{Error, Reason, Result};
 use kafka_protocol::ResponseError;
 use tokio::select;
@@ -16,6 +16,7 @@ pub async fn run(cluster: &Cluster) -> Error {
     let (shared, config) = (&cluster.shared, cluster.config());
     // Refreshes in a row that failed or brought no news.
     let mut fruitless = 0u32;
+    let mut vacancies = Vacancies::default();
     loop {
         let ticket = shared.requests.load(SeqCst);
         let (interest, before) = (interest(cluster), cluster.metadata());
@@ -24,7 +25,8 @@ pub async fn run(cluster: &Cluster) -> Error {
             outcome => outcome.err(),
         };
         let (finished, metadata) = (Instant::now(), cluster.metadata());
-        let settled = failure.is_none() && metadata.satisfies(&interest);
+        // A topic may have come back into the interest while the request that drops it was out.
+        let settled = failure.is_none() && metadata.satisfies(&self::interest(cluster));
         if let Some(error) = &failure {
             if error.reason == Reason::Broker(ResponseError::RebootstrapRequired)
                 && config.rebootstrap
@@ -34,6 +36,8 @@ pub async fn run(cluster: &Cluster) -> Error {
             shared
                 .view
                 .send_modify(|view| (view.failure, view.answers) = (failure.clone(), ticket));
+        } else if let Some(report) = vacancies.update(&metadata, &interest, finished) {
+            shared.reporter.report(report);
         }
 
         fruitless = if metadata == before { fruitless.saturating_add(1) } else { 0 };

@@ -43,12 +43,11 @@ impl Watch {
 
     /// Replaces this watch's interest. A refresh follows if it names anything new.
     pub fn set(&self, interest: Interest) {
+        // In this order, either we see that a refresh has dropped a topic, or it sees our interest.
+        let former = self.cluster.interests.lock().insert(self.id, interest.clone());
         let metadata = self.cluster.metadata();
-        let unasked =
-            |topic| metadata.topic(topic).is_none() && metadata.topic_error(topic).is_none();
-        let (all, unknown) = (interest.all, interest.topics.iter().any(unasked));
-        let former = self.cluster.interests.lock().insert(self.id, interest).unwrap_or_default();
-        if unknown || (all && !former.all) {
+        let widened = interest.all && !former.is_some_and(|former| former.all);
+        if widened || !interest.topics.iter().all(|topic| metadata.covers(topic)) {
             self.cluster.refresh();
         }
     }

@@ -12,7 +12,8 @@ use kafka_protocol::messages::{SaslAuthenticateRequest, SaslHandshakeRequest};
 
 use super::Endpoint;
 use super::writer::Writer;
-use crate::security::{Credentials, off_thread};
+use crate::off_thread;
+use crate::security::Credentials;
 
 /// The version of the handshake after which a login travels in requests, not as bare bytes.
 const HANDSHAKE_VERSION: i16 = 1;

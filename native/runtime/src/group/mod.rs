@@ -1,6 +1,6 @@
 //! The assigner of a consumer in a group: it performs what its `Member` decides.
 
-mod coordinator;
+pub mod coordinator;
 
 use std::collections::HashMap;
 use std::time::Instant;

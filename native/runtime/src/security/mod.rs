@@ -13,6 +13,7 @@ use kafka_core::security::{Secret, Security};
 pub use self::stores::Stores;
 use self::tokens::Tokens;
 use crate::Reporter;
+pub(crate) use crate::off_thread;
 
 pub struct Credentials {
     pub stores: Option<Arc<Stores>>,
@@ -57,10 +58,4 @@ impl Credentials {
     pub fn set_snubbed(&self, snubbed: bool) {
         self.snubbed.store(snubbed, Relaxed);
     }
-}
-
-/// Runs what waits on a disk or derives a key away from the threads that serve sockets.
-pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    let outcome = tokio::task::spawn_blocking(work).await;
-    outcome.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
 }

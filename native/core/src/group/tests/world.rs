@@ -279,7 +279,7 @@ impl World {
                 accepted.map(|()| self.coordinator.leave(&identity.member)).and(answered),
             ),
             Action::LookUp(_, lookup) => {
-                let outcomes = lookup.partitions.into_iter().map(|it| {
+                let outcomes = lookup.partitions.unwrap().into_iter().map(|it| {
                     let found = self.committed.get(&it.partition).copied().map(Position::at);
                     (
                         it,

@@ -35,8 +35,8 @@ pub fn explain(error: &rustls::Error) -> Error {
             .to_owned(),
         InvalidMessage(_) | InappropriateMessage { .. } | InappropriateHandshakeMessage { .. } => {
             format!(
-                "the answer is not valid TLS ({error}); this is another service's port, or an older broker \
-             that refuses our TLS versions, cipher suites or client certificate"
+                "the answer is not valid TLS ({error}); this is another service's port, or an \
+                 older broker that refuses our TLS versions, cipher suites or client certificate"
             )
         }
         _ => format!("the TLS handshake failed: {error}"),
