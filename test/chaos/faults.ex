@@ -4,7 +4,7 @@ defmodule KafkaClient.Test.Chaos.Faults do
   import KafkaClient.Test.Wait
 
   alias KafkaClient.Test.{Cluster, Java, Proxy}
-  alias KafkaClient.Test.Chaos.{Member, World}
+  alias KafkaClient.Test.Chaos.{Board, Member, World}
 
   @offsets_topic "__consumer_offsets"
 
@@ -21,7 +21,7 @@ defmodule KafkaClient.Test.Chaos.Faults do
         do: Cluster.start_broker(cluster, id)
 
     eventually(fn ->
-      [world.topic, @offsets_topic]
+      [@offsets_topic, "__transaction_state" | World.topics(world)]
       |> Enum.flat_map(&Java.Admin.describe_topic(cluster, &1))
       |> Enum.all?(&(length(&1.isr) == length(&1.replicas)))
     end)
@@ -55,36 +55,32 @@ defmodule KafkaClient.Test.Chaos.Faults do
   defp inflict(:broker_outage, broker, world) do
     Cluster.kill_broker(world.cluster, broker)
 
-    eventually(fn ->
-      partitions = Java.Admin.describe_topic(world.cluster, world.topic)
-      Enum.all?(partitions, &(broker not in &1.isr))
-    end)
-
+    eventually(fn -> Enum.all?(World.partitions(world), &(broker not in &1.isr)) end)
     "broker #{broker}"
   end
 
   defp inflict(:leader_move, _broker, world) do
-    moved = Java.Admin.describe_topic(world.cluster, world.topic) |> Enum.take_random(3)
+    moved = Enum.take_random(World.partitions(world), 3)
 
-    for %{partition: partition, leader: leader} <- moved,
-        do: Java.Admin.move_leader(world.cluster, {world.topic, partition}, other(world, leader))
+    for %{tp: tp, leader: leader} <- moved,
+        do: Java.Admin.move_leader(world.cluster, tp, other(world, leader))
 
-    "partitions #{Enum.map_join(moved, ", ", & &1.partition)}"
+    Enum.map_join(moved, ", ", fn %{tp: {topic, partition}} -> "#{topic} #{partition}" end)
   end
 
   defp inflict(:coordinator_move, _broker, world) do
-    for group <- world.groups do
-      coordinator = Java.Admin.coordinator(world.cluster, group)
-      Java.Admin.move_coordinator(world.cluster, group, other(world, coordinator))
-    end
+    for %{partition: partition, leader: leader} <-
+          Java.Admin.describe_topic(world.cluster, @offsets_topic),
+        do:
+          Java.Admin.move_leader(world.cluster, {@offsets_topic, partition}, other(world, leader))
 
     "every group"
   end
 
   defp inflict(:partition_added, _broker, world) do
-    total = World.partitions(world) + 1
+    total = Board.partitions(world.board) + 1
     Java.Admin.add_partitions(world.cluster, world.topic, total)
-    World.put_partitions(world, total)
+    Board.put_partitions(world.board, total)
     "#{total} in all"
   end
 
@@ -112,8 +108,22 @@ defmodule KafkaClient.Test.Chaos.Faults do
 
   defp inflict(kind, _broker, world) when kind in [:member_kill, :processor_kill, :member_stop] do
     victims = for group <- world.groups, do: Enum.random(world.members[group])
-    victims |> Task.async_stream(&Member.replace(&1, kind), timeout: :infinity) |> Stream.run()
+    seed = :rand.export_seed()
+    victims |> Task.async_stream(&Member.hit(&1, kind, seed), timeout: :infinity) |> Stream.run()
     "one in each group"
+  end
+
+  # Transactions are only read again: a reader that skipped the last of them would seem to be
+  # stuck until Java wrote another. Pipelines do not take these requests.
+  defp inflict(:seek, _broker, world) do
+    for group <- Map.keys(world.members) do
+      [back, forth] = Enum.take_random(0..(Board.partitions(world.board) - 1), 2)
+      Board.put_seek(world.board, group, {world.topic, back}, -Enum.random(0..100))
+      Board.put_seek(world.board, group, {world.topic, forth}, Enum.random(1..20))
+      Board.put_seek(world.board, group, {world.transactions, 0}, -Enum.random(0..30))
+    end
+
+    "three partitions of each reader"
   end
 
   # Hits all clients or about half of them, on their way to one broker or to all.

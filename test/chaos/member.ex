@@ -1,108 +1,92 @@
 defmodule KafkaClient.Test.Chaos.Member do
   @moduledoc """
-  A place in a group, filled again whenever a fault ends its client. Any other exit is an anomaly.
+  A place in a group, filled again whenever a fault ends its client. Any other end is an anomaly.
 
-  A `:consumer` takes its time over each batch. A `:poller` has a processor that acks late and out
-  of order. So a fault always finds records that are delivered and not acked.
+  The modules under this one are the styles of client. Each takes its time over records, so that a
+  fault always finds some that are delivered and not acked.
   """
 
   use GenServer
 
-  alias KafkaClient.Consumer
-  alias KafkaClient.Consumer.Poller
-  alias KafkaClient.Test.Chaos.World
-  alias KafkaClient.Test.History
+  alias KafkaClient.Test.Chaos.Board
 
-  @longest_work 80
-  @latest_ack 400
+  @doc "Takes the `:world`, `:group` and `:options`, and adds the `:poller` and whatever else it needs."
+  @callback start(place :: map) :: map
 
-  def start_link(world, {group, style}, options),
-    do: GenServer.start_link(__MODULE__, {world, group, style, options})
+  @doc "Stops the client in order."
+  @callback stop(place :: map) :: term
 
-  @doc "Ends the client by `:member_kill`, `:processor_kill` or `:member_stop`, and starts another."
-  def replace(member, how), do: GenServer.call(member, {:replace, how}, :infinity)
+  @doc "Has a client running again, now that its poller is dead."
+  @callback revive(place :: map) :: map
 
-  @impl true
-  def init({world, group, style, options}) do
-    Process.flag(:trap_exit, true)
-    options = [subscriptions: [world.topic], commit_interval: 250, drain: 500] ++ options
-    state = %{world: world, group: group, style: style, options: options}
-    {:ok, start(state)}
+  @doc "Kills a process that holds records, and has a client running again."
+  @callback kill_processor(place :: map) :: map
+
+  def start_link(world, group, style, options),
+    do: GenServer.start_link(__MODULE__, {style, %{world: world, group: group, options: options}})
+
+  @doc "Does a `:member_kill`, `:processor_kill` or `:member_stop`, with this seed for `:rand`."
+  def hit(member, kind, seed), do: GenServer.call(member, {kind, seed}, :infinity)
+
+  @doc "The poller inside a consumer or a stage, or `nil` before it has one."
+  def poller_of(owner),
+    do: Enum.find_value(Registry.lookup(KafkaClient.Registry, {:poller, owner}), &elem(&1, 1))
+
+  @doc "Kills a process, and waits for its end."
+  def kill(pid) do
+    Process.exit(pid, :kill)
+    await_exit(pid)
   end
 
-  @impl true
-  def handle_call({:replace, how}, _from, state) do
-    finish(state, how)
-    {:reply, :ok, start(state)}
-  end
-
-  @impl true
-  def handle_info({:EXIT, client, reason}, %{client: client} = state) do
-    World.complain(state.world, :client_exit, %{group: state.group, reason: reason})
-    {:noreply, start(state)}
-  end
-
-  def handle_info({:EXIT, _processor, _reason}, state), do: {:noreply, state}
-
-  @impl true
-  def terminate(_reason, state), do: finish(state, :member_stop)
-
-  defp start(%{world: world} = state) do
-    me = {state.group, {state.style, System.unique_integer([:positive, :monotonic])}}
-    Map.merge(state, start(state.style, world, me, state.options))
-  end
-
-  defp start(:consumer, world, me, options) do
-    {:ok, consumer} = Consumer.start_link([handler: &handle(&1, world, me)] ++ options)
-    [{_consumer, poller}] = Registry.lookup(KafkaClient.Registry, {:poller, consumer})
-    %{client: consumer, poller: poller, processor: consumer}
-  end
-
-  defp start(:poller, world, me, options) do
-    processor = spawn_link(fn -> process(world, me) end)
-    {:ok, poller} = Poller.start_link([processor: processor] ++ options)
-    %{client: poller, poller: poller, processor: processor}
-  end
-
-  # A poller outlives its processor to commit and leave. Killed itself, it says no goodbye.
-  defp finish(%{client: client} = state, how) do
-    monitor = Process.monitor(state.poller)
-
-    case how do
-      :member_stop -> Poller.stop(client)
-      :member_kill -> Process.exit(state.poller, :kill)
-      :processor_kill -> Process.exit(state.processor, :kill)
-    end
-
+  def await_exit(pid) do
+    monitor = Process.monitor(pid)
     receive do: ({:DOWN, ^monitor, _, _, _} -> :ok)
-    receive do: ({:EXIT, ^client, _reason} -> Process.exit(state.processor, :kill))
   end
 
-  defp handle(notification, world, me) do
-    History.notified(world.history, me, notification)
+  @impl true
+  def init({style, place}) do
+    Process.flag(:trap_exit, true)
+    {:ok, watch(style, style.start(place))}
+  end
 
-    with {:records, records} <- notification do
-      World.mark(world, elem(me, 0), records)
-      Process.sleep(:rand.uniform(@longest_work))
-      History.acking(world.history, me, records)
+  @impl true
+  def handle_call({kind, seed}, _from, %{style: style, place: place} = state) do
+    :rand.seed(seed)
+    place = suffer(kind, style, place)
+
+    # A pipeline must keep its poller when it loses a processor.
+    if kind == :processor_kill and place.poller == state.place.poller do
+      {:reply, :ok, %{state | place: place}}
+    else
+      Process.demonitor(state.monitor, [:flush])
+      {:reply, :ok, watch(style, place)}
     end
   end
 
-  defp process(world, me) do
-    receive do
-      {:ack, record} ->
-        History.acking(world.history, me, record)
-        Poller.ack(record)
-
-      {_poller, notification} ->
-        History.notified(world.history, me, notification)
-
-        with {:record, record} <- notification do
-          World.mark(world, elem(me, 0), [record])
-          Process.send_after(self(), {:ack, record}, :rand.uniform(@latest_ack))
-        end
-    end
-
-    process(world, me)
+  @impl true
+  def handle_info({:DOWN, _monitor, :process, _poller, reason}, %{style: style, place: place}) do
+    Board.complain(place.world.board, :client_exit, %{group: place.group, reason: reason})
+    {:noreply, watch(style, style.revive(place))}
   end
+
+  def handle_info(_exit_or_notification, state), do: {:noreply, state}
+
+  @impl true
+  def terminate(_reason, state), do: state.style.stop(state.place)
+
+  defp suffer(:processor_kill, style, place), do: style.kill_processor(place)
+
+  defp suffer(:member_stop, style, place) do
+    style.stop(place)
+    style.start(place)
+  end
+
+  # A poller that is killed neither commits nor leaves.
+  defp suffer(:member_kill, style, place) do
+    kill(place.poller)
+    style.revive(place)
+  end
+
+  defp watch(style, place),
+    do: %{style: style, place: place, monitor: Process.monitor(place.poller)}
 end

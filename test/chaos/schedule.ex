@@ -9,18 +9,27 @@ defmodule KafkaClient.Test.Chaos.Schedule do
                    broker_outage leader_move leader_move leader_move coordinator_move
                    coordinator_move coordinator_move partition_added partition_added)a
   @client_deck ~w(mid_frame_cut mid_frame_cut silent_drop silent_drop stall refusal member_kill
-                  processor_kill member_stop)a
+                  processor_kill member_stop seek)a
+
+  # The other faults leave a connection or a member silent, which only a timeout can end, or need a
+  # short `metadata.max.age.ms`, or can cut off a member's leave.
+  @closing ~w(broker_kill rolling_restart broker_outage leader_move coordinator_move mid_frame_cut
+              refusal)a
 
   @rounds_of_an_outage 3
 
   @doc """
   Rounds with `count` faults in all. A fault has a `:kind`, the milliseconds `:after` the round's
   start at which it begins, and the `:seed` from which it picks its victims and its length.
+  With `:default` timeouts there are only faults that close connections or move leaders.
   """
-  def new(seed, count) do
+  def new(seed, count, timeouts) do
     :rand.seed(:exsss, seed)
-    clients = @client_deck |> deal() |> Enum.take(count)
-    cluster = @cluster_deck |> deal() |> Stream.flat_map(&with_sequel/1) |> Enum.take(2 * count)
+    clients = @client_deck |> deal(timeouts) |> Enum.take(count)
+
+    cluster =
+      @cluster_deck |> deal(timeouts) |> Stream.flat_map(&with_sequel/1) |> Enum.take(2 * count)
+
     rounds(cluster, clients, count)
   end
 
@@ -33,7 +42,8 @@ defmodule KafkaClient.Test.Chaos.Schedule do
   @doc "Every kind of fault."
   def kinds, do: Enum.uniq(@cluster_deck ++ @client_deck)
 
-  defp deal(deck), do: Stream.repeatedly(fn -> Enum.shuffle(deck) end) |> Stream.concat()
+  defp deal(deck, :default), do: deck |> Enum.filter(&(&1 in @closing)) |> deal(:short)
+  defp deal(deck, :short), do: Stream.repeatedly(fn -> Enum.shuffle(deck) end) |> Stream.concat()
 
   defp with_sequel(:broker_outage),
     do: [[:broker_outage] | List.duplicate([], @rounds_of_an_outage)]

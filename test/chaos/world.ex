@@ -1,131 +1,128 @@
 defmodule KafkaClient.Test.Chaos.World do
   @moduledoc """
   Three brokers and the clients under test, each client behind a proxy of its own: two producers,
-  two members of each kind of group, and a poller without a group.
+  groups of two members, and a poller without a group.
+
+  Java writes transactions to a topic of their own, where one that a fault holds open does not
+  delay the records by which recovery is timed. Every reader subscribes to both topics.
   """
 
+  import KafkaClient.Test.Wait
+
   alias KafkaClient.Test.{Cluster, History, Java, Proxy}
-  alias KafkaClient.Test.Chaos.{Member, Writer}
+  alias KafkaClient.Test.Chaos.{Board, Member, Settings, Transactor, Writer}
   alias KafkaClient.Test.Cluster.Distribution
 
-  defstruct [:cluster, :topic, :history, :board, :groups, :members, :writers, :proxies]
+  defstruct [:cluster, :timeouts, :history, :board, :groups, :members, :writers, :proxies] ++
+              [topic: "plain", transactions: "transactions"]
 
   @first_partitions 6
+  @writers ["patient", "hasty"]
 
-  @broker %{
-    "min.insync.replicas" => 2,
-    "broker.session.timeout.ms" => 2000,
-    "broker.heartbeat.interval.ms" => 250,
-    "group.consumer.session.timeout.ms" => 2000,
-    # A broker that came back must lead again, or its next fault would hit nothing.
-    "auto.leader.rebalance.enable" => true,
-    "leader.imbalance.check.interval.seconds" => 2
-  }
+  @readers [
+    {"anonymous", :none, [Member.Poller]},
+    {"eager", :eager, [Member.Consumer, Member.Poller]},
+    {"cooperative", :cooperative, [Member.Consumer, Member.Poller]},
+    {"kip848", :kip848, [Member.Consumer, Member.Poller]},
+    {"broadway", :eager, [Member.Broadway, Member.Broadway]},
+    {"gen_stage", :cooperative, [Member.GenStage, Member.GenStage]}
+  ]
 
-  # No client can recover sooner than it can tell silence from slowness. docs/guarantees.md lists
-  # these.
-  @client %{
-    "request.timeout.ms" => 1500,
-    "socket.connection.setup.timeout.ms" => 1000,
-    "socket.connection.setup.timeout.max.ms" => 1500,
-    "metadata.max.age.ms" => 3000
-  }
-  @classic %{"session.timeout.ms" => 2000, "heartbeat.interval.ms" => 200}
+  @doc "The groups that cannot run here, each with what it needs."
+  def left_out do
+    needs = [
+      {"kip848", "Kafka 4.0", Version.match?(Distribution.version(), ">= 4.0.0")},
+      {"broadway", "Broadway", loads?(:broadway)},
+      {"gen_stage", "GenStage", loads?(:gen_stage)}
+    ]
 
-  @groups %{
-    "eager" => @classic,
-    "cooperative" => Map.put(@classic, "partition.assignment.strategy", "cooperative-sticky"),
-    "kip848" => %{"group.protocol" => "consumer"}
-  }
+    for {group, need, false} <- needs, do: {group, need}
+  end
 
-  # The second gives up on records during the longer faults, and must go on cleanly afterwards.
-  @writers %{
-    "patient" => %{"compression.type" => "lz4"},
-    "hasty" => %{"delivery.timeout.ms" => 2000}
-  }
-
-  @anonymous "anonymous"
-
-  @doc "Starts it all, linked to the caller."
-  def start do
-    {:ok, cluster} = Cluster.start_link(brokers: 3, properties: @broker)
-    kip848? = Version.match?(Distribution.version(), ">= 4.0.0")
+  @doc "Starts it all, linked to the caller, and waits until every member has its share."
+  def start(timeouts) do
+    {:ok, cluster} = Cluster.start_link(brokers: 3, properties: Settings.broker(timeouts))
+    absent = Map.new(left_out())
+    readers = Enum.reject(@readers, &is_map_key(absent, elem(&1, 0)))
 
     world = %__MODULE__{
       cluster: cluster,
-      topic: "chaos",
+      timeouts: timeouts,
       history: History.new(),
-      board: :ets.new(__MODULE__, [:public]),
-      groups: Map.keys(@groups) -- if(kip848?, do: [], else: ["kip848"])
+      board: Board.new(),
+      groups: for({group, protocol, _styles} <- readers, protocol != :none, do: group)
     }
 
     Java.Admin.create_topic(cluster, world.topic, partitions: @first_partitions)
-    put_partitions(world, @first_partitions)
+    Java.Admin.create_topic(cluster, world.transactions, partitions: 2)
+    Board.put_partitions(world.board, @first_partitions)
 
-    readers =
-      for {group, style} <- [{@anonymous, :poller} | pairs(world.groups)] do
-        group_id = if group != @anonymous, do: group
-        params = Map.merge(@client, Map.get(@groups, group, %{}))
-        options = [group_id: group_id, consumer_params: params]
-        {group, proxied(world, &Member.start_link(world, {group, style}, &1 ++ options))}
-      end
-
-    writers =
-      for {name, params} <- @writers do
-        options = [producer_params: Map.merge(@client, params)]
-        proxied(world, &Writer.start_link(world, name, &1 ++ options))
-      end
+    {members, member_proxies} = readers |> Enum.flat_map(&join(world, &1)) |> Enum.unzip()
+    {writers, writer_proxies} = @writers |> Enum.map(&write(world, &1)) |> Enum.unzip()
+    {:ok, transactor} = Transactor.start_link(world)
+    Enum.each(world.groups, &await_shares(world, &1))
 
     %{
       world
-      | members: Enum.group_by(readers, &elem(&1, 0), fn {_group, {pid, _proxy}} -> pid end),
-        writers: Enum.map(writers, &elem(&1, 0)),
-        proxies: for({_pid, proxy} <- writers ++ Enum.map(readers, &elem(&1, 1)), do: proxy)
+      | members: Enum.group_by(members, &elem(&1, 0), &elem(&1, 1)),
+        writers: writers ++ [transactor],
+        proxies: writer_proxies ++ member_proxies
     }
   end
 
-  def partitions(world), do: :ets.lookup_element(world.board, :partitions, 2)
-  def put_partitions(world, total), do: :ets.insert(world.board, {:partitions, total})
+  @doc "Ends the proxies and brokers. The clients must have stopped."
+  def stop(world) do
+    Enum.each(world.proxies, &GenServer.stop/1)
+    Cluster.stop(world.cluster)
+  end
 
-  @doc "Notes how far a group has read each writer's records."
-  def mark(world, group, records) do
-    for %{partition: partition, offset: offset, value: value} <- records do
-      {writer, sent_at} = Writer.origin(value)
-      :ets.insert(world.board, {{group, writer, partition}, sent_at, offset})
+  def topics(world), do: [world.topic, world.transactions]
+
+  @doc "Each partition of both topics, as `Java.Admin.describe_topic/3` gives it, with its `:tp`."
+  def partitions(world) do
+    for topic <- topics(world),
+        partition <- Java.Admin.describe_topic(world.cluster, topic),
+        do: Map.put(partition, :tp, {topic, partition.partition})
+  end
+
+  @doc "Each `{group, writer, tp}` by which the records of our producers travel."
+  def routes(world) do
+    for group <- Map.keys(world.members),
+        writer <- @writers,
+        partition <- 0..(Board.partitions(world.board) - 1),
+        do: {group, writer, {world.topic, partition}}
+  end
+
+  defp loads?(library), do: match?({:ok, _started}, Application.ensure_all_started(library))
+
+  defp join(world, {group, protocol, styles}) do
+    options =
+      [group_id: if(protocol != :none, do: group), subscriptions: topics(world)] ++
+        Settings.reader(world.timeouts, protocol)
+
+    for style <- styles do
+      {member, proxy} = proxied(world, &Member.start_link(world, group, style, &1 ++ options))
+      {{group, member}, proxy}
     end
   end
 
-  @doc "Each `{group, writer, partition}` by which nothing has come that was sent since `time`."
-  def laggards(world, time) do
-    for group <- Map.keys(world.members),
-        writer <- Map.keys(@writers),
-        partition <- 0..(partitions(world) - 1),
-        route = {group, writer, partition},
-        not match?([{_, sent_at, _}] when sent_at >= time, :ets.lookup(world.board, route)),
-        do: route
+  defp write(world, name) do
+    options = [producer_params: Settings.writer(world.timeouts, name)]
+    proxied(world, &Writer.start_link(world, name, &1 ++ options))
   end
-
-  @doc "Whether every group has been given the last record before each of these end offsets."
-  def read_to?(world, ends) do
-    Enum.all?(
-      for group <- Map.keys(world.members), {{_topic, partition}, offset} <- ends do
-        [offset - 1] in :ets.match(world.board, {{group, :_, partition}, :_, :"$1"})
-      end
-    )
-  end
-
-  @doc "Notes an anomaly that the history cannot show."
-  def complain(world, kind, details),
-    do: :ets.insert(world.board, {{:anomaly, make_ref()}, {kind, details}})
-
-  def complaints(world),
-    do: for([anomaly] <- :ets.match(world.board, {{:anomaly, :_}, :"$1"}), do: anomaly)
-
-  defp pairs(groups), do: for(group <- groups, style <- [:consumer, :poller], do: {group, style})
 
   defp proxied(world, start) do
     {:ok, proxy} = Proxy.start_link(cluster: world.cluster)
     {:ok, pid} = start.(servers: Proxy.servers(proxy))
     {pid, proxy}
+  end
+
+  defp await_shares(world, group) do
+    eventually(fn ->
+      match?(
+        %{state: :stable, members: [%{assignment: [_ | _]}, %{assignment: [_ | _]}]},
+        Java.Admin.describe_group(world.cluster, group)
+      )
+    end)
   end
 end

@@ -4,13 +4,16 @@ defmodule KafkaClient.Test.Chaos.Writer do
   use GenServer
 
   alias KafkaClient.Producer
-  alias KafkaClient.Test.Chaos.World
+  alias KafkaClient.Test.Chaos.Board
   alias KafkaClient.Test.History
 
   @interval 100
 
   def start_link(world, name, options),
     do: GenServer.start_link(__MODULE__, {world, name, options})
+
+  @doc "A unique value for a writer to send now."
+  def value(name), do: "#{name} #{System.monotonic_time(:millisecond)} #{System.unique_integer()}"
 
   @doc "The writer of a value, and the monotonic millisecond at which it was sent."
   def origin(value) do
@@ -27,8 +30,8 @@ defmodule KafkaClient.Test.Chaos.Writer do
 
   @impl true
   def handle_info(:write, %{world: world} = state) do
-    for partition <- 0..(World.partitions(world) - 1) do
-      value = "#{state.name} #{System.monotonic_time(:millisecond)} #{System.unique_integer()}"
+    for partition <- 0..(Board.partitions(world.board) - 1) do
+      value = value(state.name)
       History.sending(world.history, state.name, value)
       record = %{topic: world.topic, partition: partition, value: value}
       :ok = Producer.send(state.producer, record, on_completion: &note(world, value, &1))
@@ -51,6 +54,8 @@ defmodule KafkaClient.Test.Chaos.Writer do
   defp note(world, value, {:error, message}) do
     doubtful? = value =~ "hasty" and message =~ "may have been written"
     History.sent(world.history, value, if(doubtful?, do: :unknown, else: :failed))
-    if not doubtful?, do: World.complain(world, :send_failed, %{value: value, message: message})
+
+    if not doubtful?,
+      do: Board.complain(world.board, :send_failed, %{value: value, message: message})
   end
 end

@@ -99,6 +99,17 @@ defmodule KafkaClient.Test.HistoryTest do
       assert kinds(retried ++ [got(@ann, [2])]) == [:nonmonotonic_poll]
     end
 
+    test "a lost stage excuses one run of repeats, in order and ahead of new records" do
+      lost = [assigned(@ann), got(@ann, [0, 2, 4]), {:redelivering, @ann}]
+
+      assert check(lost ++ [got(@ann, [0, 4, 6])]) ==
+               %{anomalies: %{}, deliveries: 6, redeliveries: 2}
+
+      assert kinds(lost ++ [got(@ann, [4]), got(@ann, [2, 4, 6])]) == [:nonmonotonic_poll]
+      assert kinds(lost ++ [got(@ann, [0, 6]), got(@ann, [4, 6])]) == [:nonmonotonic_poll]
+      assert kinds(lost ++ [got(@ann, [4]), {:redelivering, @ann}, got(@ann, [2, 4, 6])]) == []
+    end
+
     test "redelivery after a crash is counted" do
       events = [
         assigned(@ann),
@@ -131,6 +142,19 @@ defmodule KafkaClient.Test.HistoryTest do
       assert kinds(done ++ [commit(4)]) == [:commit_rewind]
       assert kinds(done ++ [seek(4), commit(7), commit(4)]) == []
       assert kinds(done ++ [seek(4), commit(2)]) == [:commit_rewind]
+      assert kinds(done ++ [seek(4), seek(2), commit(4), commit(2)]) == []
+      assert kinds(done ++ [seek(4), commit(4), commit(7), commit(4)]) == [:commit_rewind]
+    end
+
+    test "a seek excuses nothing once the commit has passed the place where it was made" do
+      again = [assigned(@ann), got(@ann, [0, 2]), seek(0), got(@ann, @offsets), ack(@offsets)]
+      assert kinds(again ++ [commit(3), commit(1)]) == []
+      assert kinds(again ++ [commit(7), commit(5)]) == [:commit_rewind]
+    end
+
+    test "a commit follows a seek past unacked records, and no further", %{read: read} do
+      assert kinds(read ++ [seek(4), commit(4)]) == []
+      assert kinds(read ++ [seek(4), commit(5)]) == [:commit_past_unacked]
     end
 
     test "a new owner starts no later than the commit, whenever that is read", %{read: read} do

@@ -11,13 +11,16 @@ defmodule KafkaClient.ChaosTest do
 
     assert report.anomalies == %{}
     assert Enum.sum(Map.values(report.faults)) == 10
-    assert report.records > 0 and report.commits > 0
+    assert report.records > 0 and report.aborted > 0 and report.commits > 0
   end
 
   test "a seed fixes its schedule, and 200 faults have every kind" do
     for seed <- 1..20 do
-      rounds = Schedule.new(seed, 200)
-      assert rounds == Schedule.new(seed, 200) and rounds != Schedule.new(seed + 1, 200)
+      rounds = Schedule.new(seed, 200, :short)
+
+      assert rounds == Schedule.new(seed, 200, :short) and
+               rounds != Schedule.new(seed + 1, 200, :short)
+
       assert length(Enum.concat(rounds)) == 200
       assert Enum.sort(Map.keys(Schedule.tally(rounds))) == Enum.sort(Schedule.kinds())
     end

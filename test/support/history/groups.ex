@@ -5,7 +5,8 @@ defmodule KafkaClient.Test.History.Groups do
 
   def check(events, log) do
     offsets = Enum.group_by(log, &elem(&1, 0), &elem(&1, 1))
-    steps = events |> Enum.flat_map(&steps/1) |> Enum.group_by(&elem(&1, 0), &elem(&1, 1))
+    tps = Map.keys(offsets)
+    steps = events |> Enum.flat_map(&steps(&1, tps)) |> Enum.group_by(&elem(&1, 0), &elem(&1, 1))
 
     results =
       for {group, tp} = key <- Enum.uniq(Map.keys(steps) ++ duties(events, log)) do
@@ -35,7 +36,10 @@ defmodule KafkaClient.Test.History.Groups do
     for {group, topic} <- topics, {^topic, _} = tp <- partitions, do: {group, tp}
   end
 
-  defp steps({kind, {group, member}, tps}) when kind in [:assigned, :unassigned],
+  defp steps({:redelivering, consumer}, tps), do: steps({:redelivering, consumer, tps})
+  defp steps(event, _tps), do: steps(event)
+
+  defp steps({kind, {group, member}, tps}) when kind in [:assigned, :unassigned, :redelivering],
     do: for(tp <- tps, do: {{group, tp}, {kind, member}})
 
   defp steps({kind, {group, member}, entries}) when kind in [:delivered, :acking, :retrying] do

@@ -11,11 +11,15 @@ defmodule KafkaClient.Test.History.Partition do
     # The highest commit of the whole history.
     :last_commit,
     :commit,
-    # The lowest offset sought since the commit last moved back.
-    :sought,
+    # Each seek's offset, and the rank that its member had reached. It excuses one commit that
+    # moves back, until a commit passes that rank.
+    sought: [],
     # Member => the rank it must get next, or :start.
     owners: %{},
     retries: MapSet.new(),
+    # Member => how many more times it may go back; and, while it repeats, the last rank repeated.
+    rewinds: %{},
+    repeating: %{},
     # Each is {rank below which all are in, ranks above it that are in}.
     acked: {0, MapSet.new()},
     seen: {0, MapSet.new()},
@@ -47,6 +51,9 @@ defmodule KafkaClient.Test.History.Partition do
   defp step({:retrying, member, offsets}, state),
     do: %{state | retries: Enum.into(offsets, state.retries, &{member, &1})}
 
+  defp step({:redelivering, member}, state),
+    do: %{state | rewinds: Map.update(state.rewinds, member, 1, &(&1 + 1))}
+
   defp step({:acking, _member, offsets}, state),
     do: %{
       state
@@ -58,17 +65,19 @@ defmodule KafkaClient.Test.History.Partition do
 
   defp step({:seeking, member, offset}, state) do
     rank = rank(state, offset)
-    # What a forward seek passes over is owed to nobody, but earlier holes remain.
-    from = with :start <- Map.get(state.owners, member, :start), do: 0
-    skip = &Enum.reduce(from..(rank - 1)//1, &1, fn skipped, set -> add(set, skipped) end)
+    # What a forward seek passes over is owed to nobody, but earlier holes in delivery remain. The
+    # commit follows a seek, so no earlier record needs an ack any more.
+    reached = Map.get(state.owners, member, :start)
+    from = with :start <- reached, do: 0
+    skip = &Enum.reduce(&2..(rank - 1)//1, &1, fn skipped, set -> add(set, skipped) end)
     owners = Map.replace(state.owners, member, rank)
 
     %{
       state
       | owners: owners,
-        acked: skip.(state.acked),
-        seen: skip.(state.seen),
-        sought: min(state.sought || offset, offset)
+        acked: skip.(state.acked, elem(state.acked, 0)),
+        seen: skip.(state.seen, from),
+        sought: Enum.sort([{offset, reached} | state.sought], :desc)
     }
   end
 
@@ -76,8 +85,11 @@ defmodule KafkaClient.Test.History.Partition do
     back? = state.commit != nil and offset < state.commit
     details = %{commit: offset, previous: state.commit}
 
-    %{state | commit: offset, sought: if(not back?, do: state.sought)}
-    |> flag(back? and (state.sought == nil or offset < state.sought), :commit_rewind, details)
+    excuse = if back?, do: Enum.find(state.sought, &(elem(&1, 0) <= offset))
+    passed? = fn {_offset, reached} -> reached != :start and rank(state, offset) > reached end
+
+    %{state | commit: offset, sought: state.sought |> List.delete(excuse) |> Enum.reject(passed?)}
+    |> flag(back? and excuse == nil, :commit_rewind, details)
     |> flag(
       rank(state, offset) > unacked,
       :commit_past_unacked,
@@ -100,7 +112,13 @@ defmodule KafkaClient.Test.History.Partition do
   defp check_order(state, member, offset, rank, within_call?) do
     expected = state.owners[member]
     details = %{member: member, offset: offset}
-    advanced = %{state | owners: Map.replace(state.owners, member, rank + 1)}
+    {repeated, repeating} = Map.pop(state.repeating, member)
+
+    advanced = %{
+      state
+      | owners: Map.replace(state.owners, member, rank + 1),
+        repeating: repeating
+    }
 
     cond do
       expected in [nil, rank] ->
@@ -115,6 +133,13 @@ defmodule KafkaClient.Test.History.Partition do
 
       {member, offset} in state.retries ->
         %{state | retries: MapSet.delete(state.retries, {member, offset})}
+
+      repeated != nil and rank > repeated ->
+        put_in(state.repeating[member], rank)
+
+      Map.get(state.rewinds, member, 0) > 0 ->
+        rewinds = Map.update!(state.rewinds, member, &(&1 - 1))
+        %{state | rewinds: rewinds, repeating: Map.put(repeating, member, rank)}
 
       true ->
         kind = if within_call?, do: :int_nonmonotonic_poll, else: :nonmonotonic_poll
