@@ -13,6 +13,7 @@ defmodule KafkaClient.Test.Case do
   using do
     quote do
       import KafkaClient.Test.Case
+      import KafkaClient.Test.Logs, only: [watch_logs: 0, assert_log: 3]
       import KafkaClient.Test.Wait
 
       alias KafkaClient.Test.{Cluster, History, Java, Kcat, Ports, Proxy}, warn: false

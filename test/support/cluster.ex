@@ -30,8 +30,11 @@ defmodule KafkaClient.Test.Cluster do
   @doc "Kills every node."
   def stop(cluster), do: GenServer.stop(cluster)
 
-  @doc "The `\"host:port\"` of each broker on a listener."
-  def servers(cluster, name \\ :plaintext) do
+  @doc "The `\"host:port\"` of each broker on a listener. A list of them stands for itself."
+  def servers(cluster, name \\ :plaintext)
+  def servers(servers, _name) when is_list(servers), do: servers
+
+  def servers(cluster, name) do
     listener = listener(cluster, name)
     for {_id, port} <- Enum.sort(listener.advertised), do: "#{listener.host}:#{port}"
   end

@@ -1,5 +1,5 @@
 defmodule KafkaClient.Test.Consuming do
-  @moduledoc "Starts consumers that end with the test, and waits for what they send, log and emit."
+  @moduledoc "Starts consumers that end with the test, and waits for what they send."
 
   import ExUnit.Assertions
   import ExUnit.Callbacks
@@ -76,46 +76,16 @@ defmodule KafkaClient.Test.Consuming do
   @doc "One partition's entry in `Poller.stats/1`."
   def stats(server, partition), do: Poller.stats(server)[partition]
 
-  @doc "From now on the caller gets `{:log, pid, level, text}` for what any process logs."
-  def watch_logs do
-    id = :"#{__MODULE__}.#{System.unique_integer([:positive])}"
-    :ok = :logger.add_handler(id, __MODULE__, %{config: self()})
-    on_exit(fn -> :logger.remove_handler(id) end)
-  end
-
-  @doc "Waits for a line that `pid` logs at this level, and that matches. Returns it."
-  def assert_log(pid, level, pattern) do
-    assert_receive {:log, ^pid, ^level, text}
-    if text =~ pattern, do: text, else: assert_log(pid, level, pattern)
-  end
-
-  @doc "From now on the caller gets `{:event, pid, name, measurements, metadata}` for these events."
-  def watch_events(names) do
-    id = make_ref()
-    events = for name <- names, do: [:kafka_client, :consumer | List.wrap(name)]
-    :ok = apply(:telemetry, :attach_many, [id, events, &__MODULE__.forward_event/4, self()])
-    on_exit(fn -> apply(:telemetry, :detach, [id]) end)
-  end
-
-  @doc false
-  def forward_event([:kafka_client, :consumer | name], measurements, metadata, test),
-    do: send(test, {:event, self(), name, measurements, metadata})
-
-  @doc false
-  def log(%{msg: {:string, text}, level: level}, %{config: test}),
-    do: send(test, {:log, self(), level, IO.chardata_to_string(text)})
-
-  def log(_report, _config), do: :ok
-
   defp start!(module, target, subscriptions, options) do
     child = {module, options(target, subscriptions, options)}
     start_supervised!(child, id: make_ref(), restart: :temporary)
   end
 
   defp options(target, subscriptions, options) do
-    servers = if is_list(target), do: target, else: Cluster.servers(target)
     {params, options} = Keyword.pop(options, :params)
-    [servers: servers, subscriptions: subscriptions, consumer_params: params] ++ options
+
+    [servers: Cluster.servers(target), subscriptions: subscriptions, consumer_params: params] ++
+      options
   end
 
   defp consume_all(poller, received) do

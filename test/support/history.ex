@@ -7,7 +7,7 @@ defmodule KafkaClient.Test.History do
   anonymous one makes up a group of its own. A group is expected to read each topic that it was
   assigned from the beginning to the end, unless it records a seek.
 
-  Record a send, ack, seek or retry just before doing it, and anything else just after it happens.
+  Record a send, ack, seek, retry or redelivery just before doing it, and anything else just after it happens.
   """
 
   alias KafkaClient.Test.History.{Groups, Progress, Writes}
@@ -45,6 +45,9 @@ defmodule KafkaClient.Test.History do
   def retrying(history, consumer, records),
     do: record(history, {:retrying, consumer, entries(records)})
 
+  @doc "A pipeline is about to lose a stage. Each partition may go back once, and repeat in order."
+  def redelivering(history, consumer), do: record(history, {:redelivering, consumer})
+
   @doc "The consumer's next record of the partition will be the first from `offset` on."
   def seeking(history, consumer, tp, offset),
     do: record(history, {:seeking, consumer, tp, offset})
@@ -59,7 +62,7 @@ defmodule KafkaClient.Test.History do
   def healed(history), do: record(history, :healed)
 
   @doc "Samples the VM's threads, sockets and memory. The last sample is compared with the first."
-  def resources(history), do: record(history, {:resources, Resources.sample()})
+  def resources(history), do: record(history, {:resources, Resources.collected()})
 
   @doc "The `{milliseconds, event}` so far, in order."
   def events(history), do: :ets.select(history, [{{:_, :"$1"}, [], [:"$1"]}])

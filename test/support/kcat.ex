@@ -112,12 +112,11 @@ defmodule KafkaClient.Test.Kcat do
 
   # librdkafka logs from its own threads, which would land in the middle of a record.
   defp settings(target, options, defaults) do
-    servers = if is_list(target), do: target, else: Cluster.servers(target)
     properties = defaults |> Map.put("log_level", 0) |> Map.merge(options[:properties] || %{})
 
     [
       "-b",
-      Enum.join(servers, ","),
+      Enum.join(Cluster.servers(target), ","),
       "-m",
       "60" | Enum.flat_map(properties, fn {k, v} -> ["-X", "#{k}=#{v}"] end)
     ]

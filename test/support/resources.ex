@@ -15,6 +15,12 @@ defmodule KafkaClient.Test.Resources do
     }
   end
 
+  @doc "`sample/0`, once every process has dropped its garbage."
+  def collected do
+    Enum.each(Process.list(), &:erlang.garbage_collect/1)
+    sample()
+  end
+
   defp socket_descriptors do
     for name <- File.ls!("/proc/self/fd"),
         {:ok, "socket:" <> _inode} <- [File.read_link("/proc/self/fd/#{name}")],

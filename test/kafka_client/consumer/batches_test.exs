@@ -93,15 +93,35 @@ defmodule KafkaClient.Consumer.BatchesTest do
       Java.produce(cluster, topic, numbered("plain", 10))
 
       {proxy, servers} = proxied(cluster)
-      poller = start_poller!(servers, [topic], params: %{"fetch.max.wait.ms" => 20})
+      poller = start_poller!(servers, [topic], params: %{"fetch.max.wait.ms" => 100})
       assert consume_all(poller) == []
-      eventually(fn -> Proxy.count(proxy, :fetch) > 20 end)
-      refute_records(poller)
-      assert %{position: 0, lag: 0} = stats(poller, {topic, 0})
+
+      # Neither time nor a run of empty responses may be taken for a gap in the log.
+      for _second <- 1..10 do
+        refute_records(poller, 1000)
+        assert %{position: 0, lag: 0} = stats(poller, {topic, 0})
+      end
+
+      assert Proxy.count(proxy, :fetch) > 20
 
       Java.commit(producer)
       assert values(consume(poller, 20)) == numbered("open", 10) ++ numbered("plain", 10)
       eventually(fn -> assert %{position: 21, lag: 0} = stats(poller, {topic, 0}) end)
+    end
+
+    test "an abort between two commits of one producer hides only itself", %{cluster: cluster} do
+      topic = create_topic!(cluster)
+      producer = transactional(cluster)
+
+      for {name, finish} <- [first: &Java.commit/1, second: &Java.abort/1, third: &Java.commit/1] do
+        Java.begin(producer)
+        Java.send_records(producer, topic, numbered(name, 3))
+        finish.(producer)
+      end
+
+      eventually(fn -> length(Java.read(cluster, topic)) == 6 end)
+      read = cluster |> start_poller!([topic]) |> consume_all()
+      assert values(read) == numbered(:first, 3) ++ numbered(:third, 3)
     end
 
     test "aborted records never arrive, wherever reading starts or a fetch ends", context do

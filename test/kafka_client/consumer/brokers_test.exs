@@ -54,22 +54,30 @@ defmodule KafkaClient.Consumer.BrokersTest do
       assert values(consume(poller, 1)) == ["hinted"]
     end
 
-    test "a second move while the first is being checked does not trap it", context do
-      %{cluster: cluster, proxy: proxy} = context
-      topic = seeded_topic!(cluster, 10, replicas: [[1, 2, 3]])
-      poller = start_poller!(context.proxied, [topic])
-      consume_all(poller)
+    for {way, moves} <- ["on to a third broker": [3], "away and back": [3, 2]] do
+      test "a move #{way} while the first is being checked does not trap it", context do
+        %{cluster: cluster, proxy: proxy} = context
+        topic = seeded_topic!(cluster, 10, replicas: [[1, 2, 3]])
+        poller = start_poller!(context.proxied, [topic])
+        consume_all(poller)
 
-      Proxy.hold(proxy, :request, :offset_for_leader_epoch, broker: 2)
-      Java.Admin.move_leader(cluster, {topic, 0}, 2)
-      assert_receive {:held, check}
-      Java.seed(cluster, topic, 10, first: 10)
-      Java.Admin.move_leader(cluster, {topic, 0}, 3)
-      Java.seed(cluster, topic, 10, first: 20)
-      Proxy.release(check)
+        Proxy.observe(proxy, :request, :offset_for_leader_epoch)
+        Proxy.hold(proxy, :request, :offset_for_leader_epoch, broker: 2)
+        Java.Admin.move_leader(cluster, {topic, 0}, 2)
+        assert_receive {:held, check}
+        Java.seed(cluster, topic, 10, first: 10)
+        for broker <- unquote(moves), do: Java.Admin.move_leader(cluster, {topic, 0}, broker)
+        Java.seed(cluster, topic, 10, first: 20)
+        Proxy.release(check)
 
-      assert values(consume(poller, 20)) == Enum.map(10..29, &to_string/1)
-      refute_records(poller)
+        # Well before a request's timeout could have freed it.
+        assert_receive {^poller, {:record, first}}, 10_000
+        assert values([first | consume(poller, 19)]) == Enum.map(10..29, &to_string/1)
+        refute_records(poller)
+
+        epochs = claimed_epochs()
+        assert epochs == Enum.sort(epochs) and List.last(epochs) > hd(epochs)
+      end
     end
 
     test "a silent leader is left long before its requests time out", context do
@@ -140,8 +148,11 @@ defmodule KafkaClient.Consumer.BrokersTest do
     Java.seed(cluster, topic, 100, first: 100)
     for reader <- [poller, strict], do: consume(reader, 200)
     Cluster.stop_broker(cluster, 1)
+
+    # The readers must keep their leader epoch through metadata that names no leader.
     refreshes = Proxy.count(proxy, :metadata, broker: 3)
-    eventually(fn -> Proxy.count(proxy, :metadata, broker: 3) > refreshes + 3 end)
+    refute_records(poller, 10_000)
+    assert Proxy.count(proxy, :metadata, broker: 3) > refreshes + 3
 
     # The new log passes the old position before the readers can see it.
     Proxy.refuse(proxy, broker: 2)
@@ -199,6 +210,18 @@ defmodule KafkaClient.Consumer.BrokersTest do
     Proxy.heal(other)
     assert_receive {:DOWN, _, :process, ^poller, %Error{reason: :cluster_changed}}
     assert Poller.stop(poller) == {:error, :not_found}
+  end
+
+  # The leader epoch that each check claims to be current. In version 4, the epoch that it asks
+  # about and three empty lists of tags follow.
+  defp claimed_epochs do
+    receive do
+      {:frame, %{version: 4, bytes: bytes}} ->
+        <<epoch::signed-32, _::binary>> = binary_part(bytes, byte_size(bytes), -11)
+        [epoch | claimed_epochs()]
+    after
+      0 -> []
+    end
   end
 
   defp throttle(%{bytes: <<_id::32, 0, milliseconds::32, _::binary>>}), do: milliseconds

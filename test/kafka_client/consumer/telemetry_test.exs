@@ -4,7 +4,7 @@ defmodule KafkaClient.Consumer.TelemetryTest do
 
   @compile {:no_warn_undefined, :telemetry}
 
-  import KafkaClient.Test.Consuming
+  import KafkaClient.Test.{Consuming, Events}
 
   alias KafkaClient.Consumer.Poller
   alias KafkaClient.Error

@@ -33,12 +33,11 @@ defmodule KafkaClient.Test.Java.Bridge do
   @doc "Checks `options` against `allowed`, and turns the target and `:properties` into client settings."
   def arguments(target, options, allowed, defaults \\ %{}) do
     options = Keyword.validate!(options, [properties: %{}] ++ allowed)
-    servers = if is_list(target), do: target, else: Cluster.servers(target)
 
     layers = [
       @quick,
       defaults,
-      %{"bootstrap.servers" => Enum.join(servers, ",")},
+      %{"bootstrap.servers" => Enum.join(Cluster.servers(target), ",")},
       options[:properties]
     ]
 
