@@ -1,9 +1,10 @@
 defmodule KafkaClient.Group.ClusterTest do
   use KafkaClient.Test.Case, async: true
 
-  import KafkaClient.Test.Group
+  import KafkaClient.Test.{Group, Logs}
 
   alias KafkaClient.Consumer.Poller
+  alias KafkaClient.Test.Producing
 
   @patient %{"session.timeout.ms" => 45_000}
 
@@ -61,6 +62,50 @@ defmodule KafkaClient.Group.ClusterTest do
       assert Enum.sort(Enum.map(records, & &1.topic)) == Enum.sort(topics)
       assert Poller.commit(poller) == :ok
     end
+  end
+
+  test "a lookup that reaches a former leader is retried, and holds up no other partition",
+       %{cluster: cluster} = context do
+    [moving, staying] = for it <- [[1, 2], [3]], do: create_topic!(cluster, replicas: [it])
+    for topic <- [moving, staying], do: Java.produce(cluster, topic, ["only"])
+    proxy = start_proxy!(cluster)
+    Proxy.hold(proxy, :request, :list_offsets, broker: 1)
+    Proxy.observe(proxy, :response, :list_offsets, broker: 1)
+
+    poller =
+      start_poller!(context, servers: Proxy.servers(proxy), subscriptions: [moving, staying])
+
+    assert_receive {:held, lookup}
+    assert [%{topic: ^staying}] = receive_records(poller, 1)
+
+    Java.Admin.move_leader(cluster, {moving, 0}, 2)
+    Proxy.release(lookup)
+    assert_receive {:frame, %{bytes: answer}}
+    [_head, <<_count, 0::32, code::16, _::binary>>] = :binary.split(answer, moving)
+    assert code in [_not_leader = 6, _fenced_leader_epoch = 74]
+    assert [%{topic: ^moving, offset: 0}] = receive_records(poller, 1)
+    refute_received {^poller, {:unassigned, _}}
+  end
+
+  test "partitions that stay without a leader get one warning", %{cluster: cluster} = context do
+    topic = create_topic!(cluster, replicas: [[1], [3], [3]])
+    poller = start_poller!(%{context | topic: topic}, params: @patient)
+    await_shares([poller], 3)
+    producer = Producing.start_producer!(context.servers)
+    Producing.write!(producer, [%{topic: topic, partition: 0}])
+    Enum.each([poller, producer], &forward_logs/1)
+
+    Cluster.stop_broker(cluster, 3)
+    Producing.send_labelled(producer, %{topic: topic, partition: 1, value: "waited"}, :waited)
+
+    for client <- [poller, producer],
+        do: assert(await_log(client, "no leader") =~ "#{topic} partition 1 (and 1 more)")
+
+    Cluster.start_broker(cluster, 3)
+    assert_receive {^poller, {:record, %{value: "waited"}}}
+    {:messages, messages} = Process.info(self(), :messages)
+    assert for({:logged, _, line} <- messages, line =~ "no leader", do: line) == []
+    await_replicas(cluster, "__consumer_offsets")
   end
 
   defp revokes(context),

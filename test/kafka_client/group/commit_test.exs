@@ -33,10 +33,14 @@ defmodule KafkaClient.Group.CommitTest do
         Java.seed(context.cluster, topic, 1000)
         Java.Admin.set_offsets(context.cluster, context.group, %{{topic, 0} => 500})
         proxy = start_proxy!(context.cluster)
-        Proxy.fail(proxy, :offset_fetch, _loading = 14, times: 2)
+
+        # The coordinator is loading, is not available, has moved, and fails for no stated reason.
+        {:ok, codes} = Agent.start_link(fn -> [14, 15, 16, -1] end)
+        fail = &Frame.fail(&1, Agent.get_and_update(codes, fn [code | rest] -> {code, rest} end))
+        Proxy.hook(proxy, :response, :offset_fetch, fail, times: 4)
         first = start_poller!(context, servers: Proxy.servers(proxy))
         assert offsets(first, 1) == [500]
-        assert Proxy.count(proxy, :offset_fetch) == 3
+        assert Proxy.count(proxy, :offset_fetch) == 5
         Poller.stop(first)
 
         Proxy.cut_mid_frame(proxy, :response, :offset_fetch, times: 2)

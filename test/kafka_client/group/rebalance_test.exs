@@ -35,22 +35,36 @@ defmodule KafkaClient.Group.RebalanceTest do
 
       @tag partitions: 20
       test "members with slow handlers settle at once and repeat nothing", context do
-        Java.seed(context.cluster, context.topic, 60)
-        test = self()
+        Java.seed(context.cluster, context.topic, 1000)
+        {test, pause} = {self(), :atomics.new(1, [])}
+        :atomics.put(pause, 1, 2000)
 
-        slow = fn _records ->
-          send(test, :handling)
-          Process.sleep(2000)
+        start = fn name, options ->
+          slow = fn _records ->
+            send(test, {:handling, name})
+            Process.sleep(:atomics.get(pause, 1))
+          end
+
+          start_consumer!(
+            context,
+            [max_batch_size: 1, each: slow, commit_interval: 200] ++ options
+          )
         end
 
-        options = [max_batch_size: 1, each: slow, commit_interval: 200]
-        first = start_consumer!(context, options)
-        assert_receive :handling
-        second = start_consumer!(context, options)
+        proxy = start_proxy!(context.cluster)
+        first = start.(:first, servers: Proxy.servers(proxy))
+        assert_receive {:handling, :first}
+        second = start.(:second, [])
         assert [10, 10] == Enum.map(await_shares([first, second], 20), &length/1)
+        # The first member gave up what it had fetched, instead of working through it.
+        assert_receive {:handling, :second}
+        :atomics.put(pause, 1, 0)
 
         assert judge(context, [context.topic]).redeliveries == 0
         assert revoked(context) == [if(context.protocol == :eager, do: 20, else: 10)]
+        # One round to start with, and one more for the newcomer, or two if cooperative.
+        rounds = %{eager: 2, cooperative: 3, kip848: 0}
+        assert Proxy.count(proxy, :sync_group) == rounds[context.protocol]
       end
 
       test "a static member gets its partitions back, and the others keep theirs", context do
@@ -71,15 +85,17 @@ defmodule KafkaClient.Group.RebalanceTest do
 
   for {protocol, tags} <- Keyword.delete(protocols(), :eager) do
     @tag [protocol: protocol, partitions: 12] ++ tags
-    test "#{protocol}: constant commits through rebalances cost no kept partition", context do
+    test "#{protocol}: a commit that a rebalance outdates is retried, and costs no kept partition",
+         context do
       traffic = start_traffic(context, %{context.topic => 12})
-      name = :"#{context.group}"
+      {name, proxy} = {:"#{context.group}", start_proxy!(context.cluster)}
       commit = fn _records -> :ok = Poller.commit(name) end
-      first = start_consumer!(context, name: name, each: commit, commit_interval: 100)
+      options = [name: name, each: commit, max_batch_size: 1, commit_interval: 100]
+      first = start_consumer!(context, [servers: Proxy.servers(proxy)] ++ options)
       await_shares([first], 12)
-      second = start_consumer!(context, commit_interval: 1)
+      second = join_past_a_commit(context, proxy)
       await_shares([first, second], 12)
-      third = start_consumer!(context, commit_interval: 1)
+      third = join_past_a_commit(context, proxy)
       members = [first, second, third]
       eventually(fn -> assert Enum.map(await_shares(members, 12), &length/1) == [4, 4, 4] end)
 
@@ -167,6 +183,33 @@ defmodule KafkaClient.Group.RebalanceTest do
 
   def forward(event, measurements, metadata, test),
     do: send(test, {List.last(event), measurements, metadata})
+
+  # Starts a member while a commit is on its way, and sees the broker refuse that commit.
+  defp join_past_a_commit(context, proxy) do
+    Proxy.hold(proxy, :request, :offset_commit)
+    assert_receive {:held, %{connection: connection, correlation_id: id} = commit}
+    Proxy.observe(proxy, :response, :sync_group, times: 1)
+    answers = Proxy.observe(proxy, :response, :offset_commit)
+    member = start_consumer!(context, commit_interval: 1)
+
+    {commit, refusal} = outdate(context, commit)
+    Proxy.release(commit, commit)
+    assert_receive {:frame, %{connection: ^connection, correlation_id: ^id, bytes: answer}}
+    assert String.ends_with?(answer, <<refusal::16, 0, 0, 0>>)
+    Proxy.unhook(proxy, answers)
+    member
+  end
+
+  defp outdate(%{protocol: :cooperative}, commit) do
+    assert_receive {:frame, %{api: :sync_group}}
+    {commit, _illegal_generation = 22}
+  end
+
+  # A member's epoch moves on only after the commit that ends its revoke, so this one is set back.
+  defp outdate(%{protocol: :kip848, group: group}, commit) do
+    [head, <<_epoch::32, rest::binary>>] = :binary.split(commit.bytes, group)
+    {%{commit | bytes: head <> group <> <<0::32>> <> rest}, _stale_member_epoch = 113}
+  end
 
   defp revoked(context),
     do: for({_, {:unassigned, _, tps}} <- History.events(context.history), do: length(tps))

@@ -5,6 +5,7 @@ defmodule KafkaClient.Group.SubscriptionTest do
   import KafkaClient.Test.Group
 
   alias KafkaClient.Consumer.Poller
+  alias KafkaClient.Test.Producing
 
   @watchful %{"auto.offset.reset" => "latest", "metadata.max.age.ms" => 300}
 
@@ -24,6 +25,23 @@ defmodule KafkaClient.Group.SubscriptionTest do
     assert_receive {^follower, {:record, %{value: "new"}}}
   end
 
+  test "a running producer and a running group both take up added partitions", context do
+    %{cluster: cluster, topic: topic} = context
+    start_consumer!(context, params: @watchful, commit_interval: 100)
+    eventually(fn -> assert committed(context) == %{{topic, 0} => 0, {topic, 1} => 0} end)
+    producer = Producing.start_producer!(context.servers, %{"metadata.max.age.ms" => 100})
+
+    used = fn ->
+      records = for key <- 1..20, do: %{topic: topic, key: "#{key}", value: unique("value")}
+      producer |> Producing.write!(records) |> MapSet.new(& &1.partition)
+    end
+
+    assert used.() == MapSet.new(0..1)
+    Java.Admin.add_partitions(cluster, topic, 4)
+    eventually(fn -> assert used.() == MapSet.new(0..3) end)
+    assert judge(context, [topic]).redeliveries == 0
+  end
+
   for {protocol, tags} <- protocols() do
     describe "#{protocol}:" do
       @describetag [protocol: protocol] ++ tags
@@ -41,10 +59,13 @@ defmodule KafkaClient.Group.SubscriptionTest do
         # The records are there before the member can hear of their partitions.
         Proxy.stall(proxy)
         Java.Admin.add_partitions(cluster, topic, 4)
-        Java.produce(cluster, topic, for(p <- 2..3, do: %{partition: p, value: "early"}))
+        Java.produce(cluster, topic, for(p <- 0..3, do: %{partition: p, value: "early"}))
         Proxy.heal(proxy)
-        places = for record <- receive_records(poller, 2), do: {record.partition, record.offset}
-        assert Enum.sort(places) == [{2, 0}, {3, 0}]
+
+        for {partition, offset} <- [{0, 1}, {1, 1}, {2, 0}, {3, 0}] do
+          assert_receive {^poller, {:record, %{partition: ^partition} = record}}
+          assert {record.offset, record.value} == {offset, "early"}
+        end
       end
 
       test "subscriptions change, and pauses end, without a repeat", %{topic: topic} = context do
