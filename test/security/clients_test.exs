@@ -2,7 +2,7 @@ defmodule KafkaClient.Security.ClientsTest do
   use KafkaClient.Test.Case, async: true
 
   import ExUnit.CaptureLog
-  import KafkaClient.Test.{Logs, Secured}
+  import KafkaClient.Test.Secured
 
   alias KafkaClient.{Admin, Consumer, Error, GenStageProducer, Producer}
   alias KafkaClient.Consumer.Poller
@@ -94,6 +94,7 @@ defmodule KafkaClient.Security.ClientsTest do
     Java.Admin.create_acls(cluster, "User:bob", {:topic, described}, [:describe])
     Java.produce(cluster, described, ["second"])
     await_acl(context, described)
+    watch_logs()
 
     pollers =
       for options <- [[], [group_id: group]] do
@@ -102,11 +103,9 @@ defmodule KafkaClient.Security.ClientsTest do
         poller =
           start!({Poller, Keyword.put(options, :subscriptions, [create_allowed!(context)])})
 
-        forward_logs(poller)
-
         for denied <- [topic, described] do
           Poller.subscribe(poller, [denied])
-          await_log(poller, ~r/#{denied}.*authorization failed/)
+          assert_log(poller, :error, ~r/#{denied}.*authorization failed/)
         end
 
         Poller.subscribe(poller, [topic, described])

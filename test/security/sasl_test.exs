@@ -1,8 +1,7 @@
 defmodule KafkaClient.Security.SaslTest do
   use KafkaClient.Test.Case, async: true
 
-  import KafkaClient.Test.{Logs, Secured}
-  import KafkaClient.Test.Consuming, only: [assert_log: 3, watch_logs: 0]
+  import KafkaClient.Test.Secured
 
   alias KafkaClient.Consumer.Poller
   alias KafkaClient.{Admin, Error, Producer}
@@ -266,14 +265,13 @@ defmodule KafkaClient.Security.SaslTest do
              |> Producer.sync_send([%{topic: topic, value: "before"}], 30_000)
              |> Enum.to_list()
 
-    forward_logs(poller)
+    watch_logs()
     Java.Admin.put_scram_user(cluster, "cy", "changed")
-    assert await_log(poller, ~r/cannot connect.*login was refused/) =~ "still trying"
+    assert assert_log(poller, :error, ~r/cannot connect.*login was refused/) =~ "still trying"
 
-    forward_logs(producer)
     Proxy.cut(proxy)
     Producer.send(producer, %{topic: topic, value: "after"})
-    assert await_log(producer, ~r/cannot connect.*login was refused/) =~ "still trying"
+    assert assert_log(producer, :error, ~r/cannot connect.*login was refused/) =~ "still trying"
 
     Java.Admin.put_scram_user(cluster, "cy", password())
     assert_receive {^poller, {:record, %{value: "after"}}}

@@ -1,7 +1,7 @@
 defmodule KafkaClient.Security.StoresTest do
   use KafkaClient.Test.Case, async: true
 
-  import KafkaClient.Test.{Certificates, Logs, Secured}
+  import KafkaClient.Test.{Certificates, Secured}
 
   alias KafkaClient.Consumer.Poller
   alias KafkaClient.{Config, Error}
@@ -209,10 +209,10 @@ defmodule KafkaClient.Security.StoresTest do
     poller = start_link_supervised!({Poller, [processor: self()] ++ options})
     assert_receive {^poller, :caught_up}
 
-    forward_logs(poller)
+    watch_logs()
     File.cp!(pem(issue(authority("other"), "client")), store)
     Proxy.cut(proxy)
-    assert await_log(poller, ~r/client('s)? certificate/) =~ "still trying"
+    assert assert_log(poller, :error, ~r/client('s)? certificate/) =~ "still trying"
 
     Java.produce(cluster, topic, ["after"])
     File.cp!(pem(issue(ca, "client")), store)

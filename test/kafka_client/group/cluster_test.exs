@@ -1,7 +1,7 @@
 defmodule KafkaClient.Group.ClusterTest do
   use KafkaClient.Test.Case, async: true
 
-  import KafkaClient.Test.{Group, Logs}
+  import KafkaClient.Test.Group
 
   alias KafkaClient.Consumer.Poller
   alias KafkaClient.Test.Producing
@@ -93,18 +93,19 @@ defmodule KafkaClient.Group.ClusterTest do
     await_shares([poller], 3)
     producer = Producing.start_producer!(context.servers)
     Producing.write!(producer, [%{topic: topic, partition: 0}])
-    Enum.each([poller, producer], &forward_logs/1)
+    watch_logs()
 
     Cluster.stop_broker(cluster, 3)
     Producing.send_labelled(producer, %{topic: topic, partition: 1, value: "waited"}, :waited)
 
     for client <- [poller, producer],
-        do: assert(await_log(client, "no leader") =~ "#{topic} partition 1 (and 1 more)")
+        do:
+          assert(assert_log(client, :warning, "no leader") =~ "#{topic} partition 1 (and 1 more)")
 
     Cluster.start_broker(cluster, 3)
     assert_receive {^poller, {:record, %{value: "waited"}}}
     {:messages, messages} = Process.info(self(), :messages)
-    assert for({:logged, _, line} <- messages, line =~ "no leader", do: line) == []
+    assert for({:log, _, _, line} <- messages, line =~ ~r/#{topic}.*no leader/, do: line) == []
     await_replicas(cluster, "__consumer_offsets")
   end
 
