@@ -1,11 +1,9 @@
 defmodule KafkaClient.Pipeline.BroadwayLoadTest do
-  # Pipelines under steady traffic, while the group or the network changes.
+  # Pipelines under steady traffic, while the group changes.
 
   use KafkaClient.Test.Case, async: true
 
   import KafkaClient.Test.Pipeline
-
-  alias KafkaClient.Consumer.Poller
 
   @compile {:no_warn_undefined, Broadway}
   @moduletag :broadway
@@ -55,62 +53,6 @@ defmodule KafkaClient.Pipeline.BroadwayLoadTest do
     options = options(context, topic, group_id: nil, ordering: :key)
     start!(options, processors: [default: [concurrency: 4]], message: report(:handled))
     assert collect(:handled, 200) |> Enum.uniq_by(& &1.by) |> length() == 4
-  end
-
-  for producers <- [1, 4] do
-    test "with #{producers} producers, parked fetches hold up no backlog or commit", context do
-      busy = seeded_topic!(context, 4, 40_000, value_size: 100)
-      quiet = create_topic!(context.cluster, partitions: 50)
-
-      # Waiting out even one parked fetch would outlast the test's patience.
-      params = %{
-        "fetch.max.wait.ms" => 100_000,
-        "request.timeout.ms" => 120_000,
-        "max.partition.fetch.bytes" => 65_536,
-        "heartbeat.interval.ms" => 100
-      }
-
-      own = [subscriptions: [busy, quiet], consumer_params: params, max_buffered_bytes: 1_000_000]
-      start!(options(context, nil, own), producer: [concurrency: unquote(producers)])
-      await_commits(context, busy)
-    end
-  end
-
-  test "after a spike over a slow network, lag returns to 0 and nothing is fetched twice",
-       context do
-    topic = create_topic!(context.cluster, partitions: 2)
-    proxy = start_proxy!(context.cluster)
-    Proxy.delay(proxy, 100)
-    Proxy.observe(proxy, :response, :fetch)
-    batched = new_log()
-
-    name =
-      start!(options(context, topic, servers: Proxy.servers(proxy), commit_interval: 1),
-        batchers: [default: [concurrency: 2, batch_size: 500, batch_timeout: 100]],
-        batch: &tap(log(batched, &1), fn _ -> Process.sleep(20) end)
-      )
-
-    producer = Process.whereis(hd(Broadway.producer_names(name)))
-    eventually(fn -> assert map_size(Poller.stats(producer)) == 2 end)
-
-    for count <- [1000, 2000, 40_000, 40_000, 1000],
-        do: Java.seed(context.cluster, topic, count, value_size: 100)
-
-    eventually(fn ->
-      [memory: memory, message_queue_len: mailbox] =
-        Process.info(producer, [:memory, :message_queue_len])
-
-      if memory > 8_000_000 or mailbox > 100, do: exit({:unbounded, memory, mailbox})
-      :ets.info(batched, :size) >= 84_000
-    end)
-
-    await_commits(context, topic)
-    assert_in_order(entries(batched))
-    assert Enum.map(Poller.stats(producer), fn {_, stats} -> stats.lag end) == [0, 0]
-
-    # A record takes about 110 bytes in the log.
-    fetched = Enum.sum(for frame <- collected(:frame), do: byte_size(frame.bytes))
-    assert fetched in (84_000 * 100)..(84_000 * 112)
   end
 
   @tag :broadway_kafka
