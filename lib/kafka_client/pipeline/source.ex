@@ -11,7 +11,7 @@ defmodule KafkaClient.Pipeline.Source do
   alias KafkaClient.Pipeline.{Drains, Redelivery}
 
   @enforce_keys [:poller, :notify, :drain, :feeds, :redelivery]
-  defstruct [drains: %Drains{}, demand: 0, halted?: false] ++ @enforce_keys
+  defstruct [drains: %Drains{}, demand: 0, last_count: 0, halted?: false] ++ @enforce_keys
 
   @type t :: %__MODULE__{
           poller: pid,
@@ -21,11 +21,15 @@ defmodule KafkaClient.Pipeline.Source do
           redelivery: Redelivery.t(),
           drains: Drains.t(),
           demand: integer,
+          last_count: non_neg_integer,
           halted?: boolean
         }
 
   @typedoc "Records of one partition, in offset order."
   @type run :: {Feed.t(), [Poller.kafka_record(), ...]}
+
+  # So many records fill enough of the heap that the next take might not fit beside them.
+  @bulk 200
 
   @doc "Starts the calling stage's poller. The stage must pass on its messages, and call `stop/1`."
   @spec start_link(Settings.t()) :: t
@@ -51,13 +55,16 @@ defmodule KafkaClient.Pipeline.Source do
   def take(%{halted?: true} = source), do: {[], source}
 
   def take(source) do
+    # The last records have been sent by now, so this copies none. One in mid-take would.
+    if source.last_count >= @bulk, do: :erlang.garbage_collect(self(), type: :minor)
+
     case take_runs(source.feeds, source.demand, []) do
       {[], feeds, _demand} ->
-        {[], %{source | feeds: feeds}}
+        {[], %{source | feeds: feeds, last_count: 0}}
 
       {runs, feeds, demand} ->
-        redelivery = Redelivery.watch(source.redelivery)
-        {runs, %{source | feeds: feeds, demand: demand, redelivery: redelivery}}
+        source = %{source | feeds: feeds, demand: demand, last_count: source.demand - demand}
+        {runs, %{source | redelivery: Redelivery.watch(source.redelivery)}}
     end
   end
 
