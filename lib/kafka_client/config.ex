@@ -41,8 +41,6 @@ defmodule KafkaClient.Config do
     end
   end
 
-  defdelegate conceal(options), to: Params
-
   # The stack trace of a failed NIF holds its arguments.
   defp parse(role, pairs, provider) do
     Native.config_new(role, pairs, provider)

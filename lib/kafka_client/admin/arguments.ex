@@ -1,12 +1,13 @@
 defmodule KafkaClient.Admin.Arguments do
   @moduledoc false
-  # Checks an admin call's arguments in the caller, so that a wrong one cannot stop the admin.
+  # Checks an admin call's arguments, and puts them in the form that the engine reads.
+
+  import KafkaClient.Arguments, only: [integer!: 3, partition!: 2, position!: 1, refuse!: 3]
 
   alias KafkaClient.{Options, Params}
 
   @int16 0x7FFF
   @int32 0x7FFFFFFF
-  @int64 0x7FFFFFFFFFFFFFFF
 
   @topic_schema [
     partitions: [type: :any],
@@ -18,7 +19,7 @@ defmodule KafkaClient.Admin.Arguments do
   def name!(name) do
     if is_binary(name) and byte_size(name) <= @int16 and String.valid?(name),
       do: name,
-      else: refuse("the name of a topic or group", name)
+      else: refuse!("the name of a topic or group", "a string of at most #{@int16} bytes", name)
   end
 
   @spec names!(term) :: [String.t()]
@@ -34,7 +35,7 @@ defmodule KafkaClient.Admin.Arguments do
   @spec counts!(term) :: [{String.t(), pos_integer}]
   def counts!(counts), do: pairs!(counts, "topics with their counts", &name!/1, &count!/1)
 
-  @spec positions!(term) :: [{KafkaClient.topic_partition(), term}]
+  @spec positions!(term) :: [{KafkaClient.topic_partition(), KafkaClient.Arguments.position()}]
   def positions!(positions),
     do: pairs!(positions, "partitions with their positions", &partition!/1, &position!/1)
 
@@ -53,34 +54,20 @@ defmodule KafkaClient.Admin.Arguments do
   defp new_topic!({name, count}), do: new_topic!({name, partitions: count})
   defp new_topic!(name), do: new_topic!({name, []})
 
-  defp partition!({topic, number}), do: {name!(topic), integer!(number, 0..@int32, "a partition")}
-  defp partition!(other), do: refuse("{topic, partition}", other)
-
-  defp position!(edge) when edge in [:earliest, :latest], do: edge
-  defp position!({:timestamp, time}), do: {:timestamp, integer!(time, 0..@int64, "a timestamp")}
-  defp position!({:offset, offset}), do: {:offset, integer!(offset, 0..@int64, "an offset")}
-  defp position!(offset), do: position!({:offset, offset})
+  defp partition!(partition), do: partition!(partition, &name!/1)
 
   defp count!(count), do: integer!(count, 1..@int32, "a count of partitions")
-
-  defp integer!(value, range, what) do
-    case Options.integer(value, range) do
-      {:ok, integer} -> integer
-      :error -> refuse("#{what} from #{range.first} to #{range.last}", value)
-    end
-  end
 
   defp pairs!(pairs, what, check_key, check_value) do
     each!(pairs, "a map of " <> what, fn
       {key, value} -> {check_key.(key), check_value.(value)}
-      _other -> refuse("a map of " <> what, pairs)
+      _other -> refuse!("the argument", "a map of " <> what, pairs)
     end)
   end
 
-  defp each!(items, what, check),
-    do: if(Enumerable.impl_for(items), do: Enum.map(items, check), else: refuse(what, items))
-
-  @spec refuse(String.t(), term) :: no_return
-  defp refuse(what, got),
-    do: raise(ArgumentError, "expected #{what}, got: #{inspect(got, printable_limit: 100)}")
+  defp each!(items, what, check) do
+    if Enumerable.impl_for(items),
+      do: Enum.map(items, check),
+      else: refuse!("the argument", what, items)
+  end
 end

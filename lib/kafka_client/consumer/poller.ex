@@ -45,8 +45,10 @@ defmodule KafkaClient.Consumer.Poller do
   """
 
   alias KafkaClient.{Client, Error}
-  alias KafkaClient.Consumer.{Events, Feed, Settings, Subscriptions}
+  alias KafkaClient.Consumer.{Events, Feed, Runs, Settings, Subscriptions}
   alias KafkaClient.Consumer.Poller.Server
+
+  require Runs
 
   @type option ::
           {:processor, pid}
@@ -166,8 +168,11 @@ defmodule KafkaClient.Consumer.Poller do
   def ack(records)
   def ack([]), do: :ok
 
-  def ack([%{port: port, offset: offset} = first | rest]) when is_record_id(port, offset),
-    do: ack_run(rest, first, port, offset)
+  def ack([%{port: port, offset: offset} = first | rest]) when is_record_id(port, offset) do
+    {last, rest} = run_end(rest, port, offset)
+    Feed.ack(first, last)
+    ack(rest)
+  end
 
   def ack(%{port: port, offset: offset} = record) when is_record_id(port, offset),
     do: Feed.ack(record, offset)
@@ -240,14 +245,7 @@ defmodule KafkaClient.Consumer.Poller do
          do: Enum.each(partitions, &Events.flow(change, &1, :call))
   end
 
-  # Consecutive offsets of one partition take one call to the engine.
-  defp ack_run([%{port: port, offset: next} | rest], first, port, last) when next === last + 1,
-    do: ack_run(rest, first, port, next)
-
-  defp ack_run(rest, first, _port, last) do
-    Feed.ack(first, last)
-    ack(rest)
-  end
+  Runs.define_run_end(%{port: port, offset: offset})
 
   @spec not_a_record!(term) :: no_return
   defp not_a_record!(other) do

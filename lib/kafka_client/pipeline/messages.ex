@@ -2,11 +2,12 @@ defmodule KafkaClient.Pipeline.Messages do
   @moduledoc false
   # Makes Broadway's messages out of records, and is their `Broadway.Acknowledger`.
 
-  require Logger
-
-  alias KafkaClient.Consumer.{Backoff, Poller}
+  alias KafkaClient.Consumer.{Backoff, Feed, Poller, Runs}
   alias KafkaClient.{Native, Options}
   alias KafkaClient.Pipeline.{Redelivery, Routes}
+
+  require Logger
+  require Runs
 
   @typedoc "A `Broadway.Message`, which cannot be named while Broadway is optional."
   @type message :: %{:__struct__ => module, optional(atom) => term}
@@ -14,8 +15,6 @@ defmodule KafkaClient.Pipeline.Messages do
 
   # It holds all that an ack needs, since a handler may change the rest of the message.
   @typep ack_data :: {Native.port_id(), KafkaClient.offset(), on_failure, non_neg_integer}
-
-  @compile {:inline, origin: 1}
 
   @ack_options [on_failure: [type: {:in, [:retry, :skip]}]]
 
@@ -71,15 +70,16 @@ defmodule KafkaClient.Pipeline.Messages do
     {:ok, {port, offset, options.on_failure || on_failure, failures}}
   end
 
-  defp ack_all(messages), do: Poller.ack(receipts(messages))
+  defp ack_all([]), do: :ok
 
-  # As much of each record as an ack reads.
-  defp receipts([]), do: []
-
-  defp receipts([%{acknowledger: {_, _, {port, offset, _, _}}} = message | rest]) do
-    {topic, partition} = origin(message)
-    [%{port: port, offset: offset, topic: topic, partition: partition} | receipts(rest)]
+  defp ack_all([%{acknowledger: {_, _, {port, offset, _, _}}} = first | rest]) do
+    {last, rest} = run_end(rest, port, offset)
+    {topic, partition} = origin(first)
+    Feed.ack(%{port: port, offset: offset, topic: topic, partition: partition}, last)
+    ack_all(rest)
   end
+
+  Runs.define_run_end(%{acknowledger: {_, _, {port, offset, _, _}}})
 
   defp retry(stage, port, [first | _] = messages) do
     failures =
