@@ -20,14 +20,23 @@ defmodule KafkaClient.Test.Endurance do
   @doc "Returns what `fun` does in a new VM, which then halts with whatever `fun` left running."
   def in_new_vm(fun) do
     {:module, module} = Function.info(fun, :module)
+    with_new_vm(module, [], & &1.(fun))
+  end
+
+  @doc """
+  Starts a VM with these flags for `erl`, and gives `work` a function that runs a function of
+  `module` there. The VM halts afterwards.
+  """
+  def with_new_vm(module, flags, work) do
     code = :persistent_term.get({__MODULE__, module})
-    options = %{connection: :standard_io, args: [~c"-pa" | :code.get_path()], wait_boot: 60_000}
+    args = Enum.map(flags, &to_charlist/1) ++ [~c"-pa" | :code.get_path()]
+    options = %{connection: :standard_io, args: args, wait_boot: 60_000}
     {:ok, peer, _node} = :peer.start_link(options)
     call = &:peer.call(peer, &1, &2, &3, :infinity)
     {:module, _} = call.(:code, :load_binary, [module, ~c"nofile", code])
     {:ok, _started} = call.(Application, :ensure_all_started, [:kafka_client])
     call.(Logger, :configure, [[level: :none]])
-    result = call.(:erlang, :apply, [fun, []])
+    result = work.(&call.(:erlang, :apply, [&1, []]))
     :peer.stop(peer)
     result
   end

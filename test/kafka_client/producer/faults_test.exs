@@ -94,6 +94,33 @@ defmodule KafkaClient.Producer.FaultsTest do
     assert_all_written(history, Java.read(ctx.cluster, topic), count)
   end
 
+  @tag cluster: [brokers: 2]
+  test "a sequence error on one partition leaves another's unresolved batch its epoch", ctx do
+    topic = create_topic!(ctx.cluster, replicas: [[1], [2]])
+    proxy = start_proxy!(ctx.cluster)
+    producer = start_producer!(Proxy.servers(proxy))
+    record = &%{topic: topic, partition: &1, value: &2}
+    write!(producer, [record.(0, "first"), record.(1, "first")])
+
+    Proxy.hook(proxy, :request, :produce, &skip_a_number/1, broker: 1, times: 1)
+    Proxy.observe(proxy, :request, :produce)
+    Proxy.hold(proxy, :response, :produce, broker: 2)
+    send_labelled(producer, record.(1, "unresolved"), :unresolved)
+    assert_receive {:held, response}
+    assert next_numbering(2) == [epoch: 0, sequence: 1]
+
+    assert [%{offset: 1}] = write!(producer, [record.(0, "refused")])
+    assert next_numbering(1) == [epoch: 0, sequence: 2]
+    assert next_numbering(1) == [epoch: 1, sequence: 0]
+
+    Proxy.release(response, :cut)
+    assert next_numbering(2) == [epoch: 0, sequence: 1]
+    assert_receive {:result, :unresolved, {:ok, 1, 1, _timestamp}}
+
+    assert Enum.group_by(Java.read(ctx.cluster, topic), & &1.partition, & &1.value) ==
+             %{0 => ["first", "refused"], 1 => ["first", "unresolved"]}
+  end
+
   test "a topic that is deleted and created again takes records again", ctx do
     topic = create_topic!(ctx.cluster)
     producer = start_producer!(ctx.servers)
@@ -127,6 +154,35 @@ defmodule KafkaClient.Producer.FaultsTest do
   end
 
   defp numbered(topic, value), do: %{topic: topic, key: value, value: value}
+
+  defp next_numbering(broker) do
+    assert_receive {:frame, %Frame{broker: ^broker} = frame}
+    {_before, <<_::binary-30, epoch::16, sequence::32, _::binary>>, _after} = split_batch(frame)
+    [epoch: epoch, sequence: sequence]
+  end
+
+  # The gap makes the broker itself answer OUT_OF_ORDER_SEQUENCE_NUMBER.
+  defp skip_a_number(frame) do
+    {before, <<head::binary-32, sequence::32, tail::binary>>, rest} = split_batch(frame)
+    checked = <<head::binary, sequence + 1::32, tail::binary>>
+    %{frame | bytes: <<before::binary, crc32c(checked)::32, checked::binary, rest::binary>>}
+  end
+
+  # A request's only batch is found by its leader epoch and magic byte. Returns the bytes before
+  # its CRC, those that the CRC covers, and the rest.
+  defp split_batch(%Frame{bytes: bytes}) do
+    {start, 5} = :binary.match(bytes, <<-1::32, 2>>)
+    size = :binary.decode_unsigned(binary_part(bytes, start, -4)) - 9
+    {before, <<_crc::32, batch::binary>>} = :erlang.split_binary(bytes, start + 5)
+    {checked, rest} = :erlang.split_binary(batch, size)
+    {before, checked, rest}
+  end
+
+  defp crc32c(bytes) do
+    shift = fn _bit, crc -> Bitwise.bxor(div(crc, 2), rem(crc, 2) * 0x82F63B78) end
+    add = fn byte, crc -> Enum.reduce(1..8, Bitwise.bxor(crc, byte), shift) end
+    0xFFFFFFFF - Enum.reduce(:binary.bin_to_list(bytes), 0xFFFFFFFF, add)
+  end
 
   defp keep_sending(producer, history, topic) do
     Task.async(fn ->

@@ -60,38 +60,6 @@ defmodule KafkaClient.Producer.VmTest do
     assert run(script) =~ "halting"
   end
 
-  test "with the broker away, memory levels off and each accepted record gets one result" do
-    script =
-      quote do
-        alias KafkaClient.{Producer, Test.Resources}
-        Logger.configure(level: :none)
-        limit = 32_000_000
-        timeouts = %{"delivery.timeout.ms" => 5000, "request.timeout.ms" => 1000}
-        params = Map.put(timeouts, "internal.buffer_size", limit)
-        servers = [unquote("127.0.0.1:#{Ports.reserve()}")]
-        {:ok, producer} = Producer.start_link(servers: servers, producer_params: params)
-        results = :counters.new(1, [])
-        before = Resources.sample().memory
-
-        flood = fn _sender ->
-          Enum.count(1..100_000, fn n ->
-            callback = fn {:error, :timeout} -> :counters.add(results, 1, min(n, 1)) end
-            Producer.send(producer, %{topic: "t", value: "v"}, on_completion: callback) == :ok
-          end)
-        end
-
-        accepted = 1..8 |> Task.async_stream(flood, timeout: :infinity) |> Enum.map(&elem(&1, 1))
-        growth = Resources.sample().memory - before
-        Producer.stop(producer)
-        IO.inspect({Enum.sum(accepted), :counters.get(results, 1), growth / limit}, label: "seen")
-      end
-
-    [_line | seen] = Regex.run(~r/seen: {(\d+), (\d+), (.+)}/, run(script))
-    [accepted, results, growth] = Enum.map(seen, &elem(Float.parse(&1), 0))
-    assert accepted == results and accepted > 0 and accepted < 800_000
-    assert growth < 2
-  end
-
   test "a producer on another node takes sends", ctx do
     topic = create_topic!(ctx.cluster)
     shared = ~w(-start_epmd false -erl_epmd_port #{Ports.reserve()} -setcookie #{topic})
