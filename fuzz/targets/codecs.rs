@@ -36,5 +36,5 @@ fn write(value: &[u8], compression: Compression) -> Vec<u8> {
     for timestamp in 0..3 {
         writer.append(&NewRecord { timestamp, key: None, value: Some(value), headers: &[] });
     }
-    writer.seal(compression).unwrap().stamp(None).concat()
+    writer.close().seal(compression).unwrap().stamp(None).concat()
 }

@@ -15,7 +15,7 @@ defmodule KafkaClient.Native do
   # Producer
   def producer_start(_config), do: :erlang.nif_error(:not_loaded)
   def producer_send(_client, _record, _callback, _size), do: :erlang.nif_error(:not_loaded)
-  def producer_send_large(_client, _record, _callback, _size), do: :erlang.nif_error(:not_loaded)
+  def producer_send_dirty(_client, _record, _callback, _size), do: :erlang.nif_error(:not_loaded)
   def producer_release(_client, _charge), do: :erlang.nif_error(:not_loaded)
   def producer_flush(_client), do: :erlang.nif_error(:not_loaded)
   def producer_stop(_client), do: :erlang.nif_error(:not_loaded)

@@ -13,7 +13,7 @@ defmodule KafkaClient.Producer do
 
   import Kernel, except: [send: 2]
 
-  alias KafkaClient.{Config, Engine, Options}
+  alias KafkaClient.{Client, Config, Options}
   alias KafkaClient.Producer.{Intake, Record, Server, SyncSend}
 
   @type kafka_record :: %{
@@ -51,7 +51,7 @@ defmodule KafkaClient.Producer do
 
   @doc "The producer bounds the time of its own stop, so its supervisor waits without limit."
   @spec child_spec([option]) :: Supervisor.child_spec()
-  def child_spec(options), do: Engine.child_spec(__MODULE__, options)
+  def child_spec(options), do: Client.child_spec(__MODULE__, options)
 
   @doc """
   Starts a producer, even with the brokers down. A wrong option raises `ArgumentError`.
@@ -66,10 +66,10 @@ defmodule KafkaClient.Producer do
 
   @doc """
   Stops once every record has its result, which takes at most `delivery.timeout.ms`. A supervisor's
-  shutdown does the same.
+  shutdown does the same. If the producer is killed meanwhile, this exits.
   """
   @spec stop(GenServer.server(), timeout) :: :ok | {:error, :not_found}
-  def stop(server, timeout \\ :infinity), do: Engine.stop(server, timeout)
+  def stop(server, timeout \\ :infinity), do: Client.stop(server, timeout)
 
   @doc """
   Queues a record. A malformed one raises `ArgumentError`.

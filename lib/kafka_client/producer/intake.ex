@@ -39,7 +39,7 @@ defmodule KafkaClient.Producer.Intake do
 
   @doc """
   Appends the records, each with its index for `address`, and sends them without lingering.
-  Returns the indexes that did not fit.
+  Returns the indexes that did not fit, in rising order.
   """
   @spec append_all(GenServer.server(), [Record.t()], reference) ::
           {:ok, pid, [non_neg_integer]} | :closed
@@ -59,7 +59,7 @@ defmodule KafkaClient.Producer.Intake do
     end
   end
 
-  defp append_each([], _index, _client, _address, refused), do: {:ok, refused}
+  defp append_each([], _index, _client, _address, refused), do: {:ok, Enum.reverse(refused)}
 
   defp append_each([record | rest], index, client, address, refused) do
     case try_append(client, record, {address, index}) do
@@ -73,8 +73,8 @@ defmodule KafkaClient.Producer.Intake do
     size = size(callback)
 
     result =
-      with :large <- Native.producer_send(client, record, callback, size),
-           do: Native.producer_send_large(client, record, callback, size)
+      with :slow <- Native.producer_send(client, record, callback, size),
+           do: Native.producer_send_dirty(client, record, callback, size)
 
     case result do
       :larger_than_buffer -> {:error, :buffer_size_exceeded}

@@ -2,6 +2,8 @@ defmodule KafkaClient.Producer.Record do
   @moduledoc false
   # Checks a record in its sender's process, and gives it the form that the engine reads.
 
+  import KafkaClient.Arguments, only: [refuse!: 3]
+
   @typedoc "Topic, partition, timestamp, key, value and headers. A number that is not given is -1."
   @type t :: {String.t(), integer, integer, binary | nil, binary | nil, [{binary, binary | nil}]}
 
@@ -19,7 +21,7 @@ defmodule KafkaClient.Producer.Record do
     }
   end
 
-  def encode!(other), do: refuse("a record must be a map with a :topic", other)
+  def encode!(other), do: refuse!("a record", "a map with a :topic", other)
 
   @doc "Checks all of the records in full, so that a malformed one keeps the others from being sent."
   @spec encode_all!([term]) :: [t]
@@ -35,30 +37,38 @@ defmodule KafkaClient.Producer.Record do
   """
   @spec check_topic!(term) :: :ok
   def check_topic!(topic),
-    do: if(String.valid?(topic!(topic)), do: :ok, else: refuse("a topic must be UTF-8", topic))
+    do: if(String.valid?(topic!(topic)), do: :ok, else: refuse!("a topic", "UTF-8", topic))
 
   defp topic!(topic) when is_binary(topic) and byte_size(topic) in 1..249, do: topic
-  defp topic!(other), do: refuse("a topic must be a string of 1 to 249 bytes", other)
+  defp topic!(other), do: refuse!("a topic", "a string of 1 to 249 bytes", other)
 
   defp number!(record, field, max) do
     case record do
-      %{^field => number} when is_integer(number) and number >= 0 and number <= max -> number
-      %{^field => other} when other != nil -> refuse(field, "an integer from 0 to #{max}", other)
-      _unset -> -1
+      %{^field => number} when is_integer(number) and number >= 0 and number <= max ->
+        number
+
+      %{^field => other} when other != nil ->
+        refuse!("a record's :#{field}", "an integer from 0 to #{max}", other)
+
+      _unset ->
+        -1
     end
   end
 
   defp bytes!(record, field) do
     case record do
       %{^field => bytes} when is_binary(bytes) or bytes == nil -> bytes
-      %{^field => other} -> refuse(field, "a binary or nil", other)
+      %{^field => other} -> refuse!("a record's :#{field}", "a binary or nil", other)
       _unset -> nil
     end
   end
 
   defp headers!(%{headers: headers}) when headers != nil do
     pairs = if is_map(headers), do: Map.to_list(headers), else: headers
-    if pairs?(pairs), do: pairs, else: refuse(:headers, "pairs of string and binary", headers)
+
+    if pairs?(pairs),
+      do: pairs,
+      else: refuse!("a record's :headers", "pairs of string and binary", headers)
   end
 
   defp headers!(_record), do: []
@@ -67,11 +77,4 @@ defmodule KafkaClient.Producer.Record do
     do: pairs?(rest)
 
   defp pairs?(rest), do: rest == []
-
-  @spec refuse(atom, String.t(), term) :: no_return
-  defp refuse(field, allowed, got), do: refuse("a record's :#{field} must be #{allowed}", got)
-
-  @spec refuse(String.t(), term) :: no_return
-  defp refuse(rule, got),
-    do: raise(ArgumentError, "#{rule}, got: #{inspect(got, limit: 5, printable_limit: 60)}")
 end

@@ -51,8 +51,8 @@ defmodule KafkaClient.Producer.Results do
 
   defp post(nil), do: :ok
 
-  defp post({address, _results} = parcel) do
-    send(address, parcel)
+  defp post({address, results}) do
+    send(address, {address, Enum.reverse(results)})
     :ok
   end
 

@@ -20,8 +20,7 @@ defmodule KafkaClient.Producer.Server do
   def start_link(config, name) do
     # A batch's callbacks fit in this heap, and a backlog of results stays out of its collections.
     memory = [min_heap_size: 100_000, message_queue_data: :off_heap]
-    naming = if name, do: [name: name], else: []
-    GenServer.start_link(__MODULE__, config, [spawn_opt: memory] ++ naming)
+    GenServer.start_link(__MODULE__, config, spawn_opt: memory, name: name)
   end
 
   @impl true

@@ -2,11 +2,14 @@ defmodule KafkaClient.Producer.SyncSend do
   @moduledoc false
   # Sends records and streams their results. They come to an alias, so none arrives once the
   # stream has ended.
+  #
+  # A batch's results come as one run of `{index, result}`, in rising order. `:runs` has each run
+  # under its first index, so it grows with the batches and not with the records.
 
-  alias KafkaClient.Producer
+  alias KafkaClient.{Deadline, Producer}
   alias KafkaClient.Producer.{Intake, Record}
 
-  @enforce_keys [:address, :monitor, :deadline, :records, :results]
+  @enforce_keys [:address, :monitor, :deadline, :records, :runs]
   defstruct @enforce_keys ++ [index: 0]
 
   @spec run(GenServer.server(), Enumerable.t(), timeout) :: Enumerable.t()
@@ -25,9 +28,10 @@ defmodule KafkaClient.Producer.SyncSend do
           %__MODULE__{
             address: address,
             monitor: Process.monitor(pid),
-            deadline: if(timeout == :infinity, do: timeout, else: now() + timeout),
+            deadline: Deadline.new(timeout),
             records: records,
-            results: Map.new(refused, &{&1, {:error, :buffer_size_exceeded}})
+            runs:
+              put_run(%{}, for(index <- refused, do: {index, {:error, :buffer_size_exceeded}}))
           }
         end
 
@@ -42,26 +46,39 @@ defmodule KafkaClient.Producer.SyncSend do
   defp next({:exit, reason, _state}), do: exit(reason)
   defp next(%{records: []} = state), do: {:halt, state}
 
-  defp next(%{index: index, results: results} = state) when is_map_key(results, index),
-    do: ready(state.records, index, results, [], state)
+  defp next(%{index: index, runs: runs} = state) when is_map_key(runs, index),
+    do: ready(state.records, index, [], runs, [], state)
 
   defp next(%{address: address, monitor: monitor} = state) do
     receive do
-      {^address, results} -> {[], %{state | results: Map.merge(state.results, Map.new(results))}}
+      {^address, run} -> {[], %{state | runs: put_run(state.runs, run)}}
       {:DOWN, ^monitor, _, _, reason} -> give_up(state, reason)
     after
-      time_left(state.deadline) -> give_up(state, :timeout)
+      Deadline.left(state.deadline) -> give_up(state, :timeout)
     end
   end
 
-  defp ready([record | rest], index, results, emitted, state) when is_map_key(results, index),
-    do: ready(rest, index + 1, results, [result(record, results[index]) | emitted], state)
+  defp ready([record | records], index, [{index, result} | run], runs, emitted, state),
+    do: ready(records, index + 1, run, runs, [result(record, result) | emitted], state)
 
-  defp ready(records, index, _results, emitted, state),
-    do: {Enum.reverse(emitted), %{state | records: records, index: index}}
+  defp ready(records, index, run, runs, emitted, state) do
+    case :maps.take(index, runs) do
+      {next, runs} ->
+        ready(records, index, next, put_run(runs, run), emitted, state)
+
+      :error ->
+        {Enum.reverse(emitted),
+         %{state | records: records, index: index, runs: put_run(runs, run)}}
+    end
+  end
+
+  defp put_run(runs, []), do: runs
+  defp put_run(runs, [{first, _result} | _] = run), do: Map.put(runs, first, run)
 
   # One late record must not hide the results of those behind it.
-  defp give_up(%{results: results} = state, reason) do
+  defp give_up(state, reason) do
+    results = state.runs |> Map.values() |> Enum.concat() |> Map.new()
+
     known =
       for {record, index} <- Enum.with_index(state.records, state.index),
           is_map_key(results, index),
@@ -89,14 +106,9 @@ defmodule KafkaClient.Producer.SyncSend do
 
   defp drop_messages(address) do
     receive do
-      {^address, _results} -> drop_messages(address)
+      {^address, _run} -> drop_messages(address)
     after
       0 -> :ok
     end
   end
-
-  defp time_left(:infinity), do: :infinity
-  defp time_left(deadline), do: max(deadline - now(), 0)
-
-  defp now, do: System.monotonic_time(:millisecond)
 end

@@ -64,7 +64,7 @@ fn seal(values: &[String], compression: Compression) -> [Bytes; 2] {
         let (key, value) = (Some(&value.as_bytes()[..16]), Some(value.as_bytes()));
         writer.append(&NewRecord { timestamp: n as i64 / 100, key, value, headers: &[] });
     }
-    writer.seal(compression).unwrap().stamp(None)
+    writer.close().seal(compression).unwrap().stamp(None)
 }
 
 fn write(values: &[String], batch: usize, compression: Compression) -> Bytes {

@@ -19,6 +19,7 @@ mod error;
 mod partition;
 mod pool;
 mod report;
+mod varint;
 
 pub use backoff::{Backoff, Retry};
 pub use error::{Error, Reason, Result};

@@ -125,6 +125,16 @@ defmodule KafkaClient.Producer.ProcessTest do
     assert_received {:result, :only, {:error, :timeout}}
   end
 
+  test "stop exits if the producer is killed before its records have their results", ctx do
+    producer = start_producer!(["127.0.0.1:#{Ports.reserve()}"])
+    record = %{topic: ctx.topic}
+    assert Producer.send(producer, record) == :ok
+    stopping = Task.async(fn -> catch_exit(Producer.stop(producer)) end)
+    eventually(fn -> assert {:noproc, _call} = catch_exit(Producer.send(producer, record)) end)
+    Process.exit(producer, :kill)
+    assert {:killed, _call} = Task.await(stopping)
+  end
+
   test "senders follow a name to the producer that has it now", ctx do
     for offset <- 0..1 do
       start_supervised!({Producer, servers: ctx.servers, name: {:global, ctx.topic}})

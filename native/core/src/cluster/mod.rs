@@ -1,6 +1,7 @@
 //! What a client knows of its cluster: brokers, topics and leaders.
 
 mod address;
+mod hints;
 mod metadata;
 mod offsets;
 #[cfg(test)]

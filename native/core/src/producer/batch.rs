@@ -33,27 +33,28 @@ pub struct Written {
     pub append_time: Option<i64>,
 }
 
-/// A batch that is open while `B` is a [`BatchWriter`].
+/// A batch that still takes records.
 #[derive(Debug)]
-pub(super) struct Batch<R, B = Arc<ClosedBatch>> {
-    pub records: B,
+pub struct OpenBatch<R> {
+    pub records: BatchWriter,
+    pub receipts: R,
+    pub charge: usize,
+    pub created: Instant,
+    /// The partition that each record asked for, while the topic's partitions are unknown.
+    pub requested: Vec<Option<i32>>,
+}
+
+#[derive(Debug)]
+pub struct Batch<R> {
+    pub records: Arc<ClosedBatch>,
     pub receipts: R,
     pub charge: usize,
     pub created: Instant,
 }
 
-pub(super) type OpenBatch<R> = Batch<R, BatchWriter>;
-
-impl<R, B> Batch<R, B> {
-    pub fn end(self, partition: &TopicPartition, result: Result<Written>) -> Outcome<R> {
-        let Self { receipts, charge, .. } = self;
-        Outcome { partition: partition.clone(), receipts, charge, result }
-    }
-}
-
 impl<R: Receipts> OpenBatch<R> {
     pub fn new(records: BatchWriter, created: Instant) -> Self {
-        Self { records, receipts: R::default(), charge: 0, created }
+        Self { records, receipts: R::default(), charge: 0, created, requested: Vec::new() }
     }
 
     #[inline]
@@ -64,12 +65,17 @@ impl<R: Receipts> OpenBatch<R> {
     }
 
     pub fn close(self) -> Batch<R> {
-        let Self { records, receipts, charge, created } = self;
+        let Self { records, receipts, charge, created, .. } = self;
         Batch { records: Arc::new(records.close()), receipts, charge, created }
     }
 }
 
 impl<R: Receipts> Batch<R> {
+    pub fn end(self, partition: &TopicPartition, result: Result<Written>) -> Outcome<R> {
+        let Self { receipts, charge, .. } = self;
+        Outcome { partition: partition.clone(), receipts, charge, result }
+    }
+
     /// Visits each record with its index and its share of the charge.
     pub fn each(&self, mut visit: impl FnMut(usize, &NewRecord, usize)) {
         let (count, mut index) = (self.records.len(), 0);

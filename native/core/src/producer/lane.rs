@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use kafka_protocol::ResponseError::*;
 
 use super::batch::{Batch, Outcome, Receipts, Written};
-use super::flight::{Answer, Part, Rejection};
+use super::flight::Part;
+use super::response::{Answer, Rejection};
 use super::sequences::{self, Identities};
 use crate::cluster::NodeId;
 use crate::config::ProducerConfig;

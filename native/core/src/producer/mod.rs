@@ -10,14 +10,19 @@ mod lane;
 mod metrics;
 mod partitioner;
 mod queues;
+mod request;
+mod response;
 mod sender;
 mod sequences;
+mod submission;
 #[cfg(test)]
 mod tests;
 
-pub use accumulator::{Accepted, Accumulator, LARGE_RECORD_BYTES, Refused, Submission};
+pub use accumulator::Accumulator;
 pub use batch::{Outcome, Receipts, Written};
-pub use flight::{Answer, Flight, Part, Rejection};
+pub use flight::{Flight, Part};
 pub use metrics::Metric;
+pub use response::{Answer, Rejection};
 pub use sender::{Sender, Step};
 pub use sequences::producer_id_request;
+pub use submission::{Accepted, Pace, Refused, Submission};

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use super::batch::{OpenBatch, Receipts};
 use super::partitioner::Partitioner;
+use super::submission::LARGE_BYTES;
 use crate::config::ProducerConfig;
-use crate::records::BatchWriter;
+use crate::records::{BatchWriter, NewRecord};
 use crate::{Pool, Topic, TopicPartition};
 
 /// The queue for records that were sent before their topic's partitions were known.
@@ -14,6 +15,9 @@ pub const UNROUTED: i32 = -1;
 
 /// Small, because senders wait while one such batch is dealt out to its partitions.
 const UNROUTED_BATCH_BYTES: usize = 32 * 1024;
+
+/// The largest batch that a scheduler may move to a larger buffer. It is the default `batch.size`.
+const MOVABLE_BYTES: usize = 256 * 1024;
 
 /// About what a batch takes besides its records: mostly the VM's environment for its callbacks.
 pub const BATCH_OVERHEAD: usize = 3 * 1024;
@@ -30,9 +34,7 @@ pub struct Queues<R> {
     pub partitioner: Partitioner,
     pub batch_size: usize,
     /// Once true, no record waits in the unrouted queue, so a new one overtakes none.
-    pub routed: bool,
-    /// The partition that each unrouted record asked for.
-    pub requested: VecDeque<Option<i32>>,
+    routed: bool,
     queues: BTreeMap<i32, Queue<R>>,
 }
 
@@ -51,6 +53,14 @@ pub struct Opened {
     pub ahead: usize,
 }
 
+/// A queue's oldest batch.
+#[derive(Clone, Copy)]
+pub struct Front {
+    pub created: Instant,
+    pub size: usize,
+    pub full: bool,
+}
+
 impl<R: Receipts> Queues<R> {
     pub fn new(topic: Topic, config: &ProducerConfig) -> Self {
         Self {
@@ -59,35 +69,46 @@ impl<R: Receipts> Queues<R> {
             partitioner: Partitioner::default(),
             batch_size: config.batch_size.min(config.max_request_size),
             routed: false,
-            requested: VecDeque::new(),
             queues: BTreeMap::new(),
         }
     }
 
     /// The queue for a new record of this size.
     #[inline]
-    pub fn admit(
+    pub fn place(
         &mut self,
         requested: Option<i32>,
         key: Option<&[u8]>,
         size: usize,
         config: &ProducerConfig,
     ) -> i32 {
-        if !self.routed {
-            self.requested.push_back(requested);
-            return UNROUTED;
-        }
-        requested.unwrap_or_else(|| self.choose(key, size, config))
+        if self.routed { self.choose(requested, key, size, config) } else { UNROUTED }
     }
 
     #[inline]
-    pub fn choose(&mut self, key: Option<&[u8]>, size: usize, config: &ProducerConfig) -> i32 {
+    fn choose(
+        &mut self,
+        requested: Option<i32>,
+        key: Option<&[u8]>,
+        size: usize,
+        config: &ProducerConfig,
+    ) -> i32 {
         let backlog = |partition| self.queues.get(&partition).map_or(0, |it| it.batches.len());
-        self.partitioner.choose(key, size, config, backlog)
+        requested.unwrap_or_else(|| self.partitioner.choose(key, size, config, backlog))
     }
 
-    /// Lets `fill` add a record of this size to the partition's last batch, or to a new one. Batches age by
-    /// `lately`, which spares reading the clock for each record.
+    /// Whether a record of this size may move a batch that is too large to copy quickly.
+    #[inline]
+    pub fn grows_slowly(&self, partition: i32, size: usize) -> bool {
+        let last = || self.queues.get(&partition)?.batches.back();
+        // Its receipts move when their count doubles.
+        let moves = |it: &BatchWriter| !it.has_capacity(size) || it.len().is_power_of_two();
+        self.batch_size > MOVABLE_BYTES
+            && last().is_some_and(|it| it.records.size() > MOVABLE_BYTES && moves(&it.records))
+    }
+
+    /// Lets `fill` add a record of this size to the partition's last batch, or to a new one.
+    /// Batches age by `lately`, which spares reading the clock for each record.
     #[inline]
     pub fn append(
         &mut self,
@@ -126,11 +147,33 @@ impl<R: Receipts> Queues<R> {
         Opened { partition: self.topic.partition(partition), created, ahead }
     }
 
-    /// The oldest batch, and whether it is full.
-    pub fn front(&self, partition: i32) -> Option<(&OpenBatch<R>, bool)> {
+    /// Deals the oldest unrouted batch out to its partitions.
+    pub fn route(&mut self, pool: &Pool, config: &ProducerConfig) -> Vec<Opened> {
+        let Some(mut batch) = self.pop(UNROUTED) else { return Vec::new() };
+        self.routed = self.front(UNROUTED).is_none();
+        let requested = std::mem::take(&mut batch.requested);
+        let choose = |queues: &mut Self, index: usize, record: &NewRecord| {
+            queues.choose(requested[index], record.key, record.size(), config)
+        };
+        if batch.records.len() == 1 && batch.charge > LARGE_BYTES {
+            let mut partition = UNROUTED;
+            batch.records.each(|record| partition = choose(self, 0, record));
+            return vec![self.push(partition, batch)];
+        }
+        let (sent, batch, mut opened) = (batch.created, batch.close(), Vec::new());
+        batch.each(|index, record, share| {
+            let copy = |receipts: &mut R| receipts.copy_from(&batch.receipts, index);
+            let fill = |open: &mut OpenBatch<R>| open.push(record, share, copy);
+            let partition = choose(self, index, record);
+            opened.extend(self.append(partition, record.size(), pool, Some(sent), || sent, fill));
+        });
+        opened
+    }
+
+    pub fn front(&self, partition: i32) -> Option<Front> {
         let batches = &self.queues.get(&partition)?.batches;
-        let front = batches.front()?;
-        Some((front, batches.len() > 1 || front.records.size() >= self.batch_size))
+        let (created, size) = batches.front().map(|it| (it.created, it.records.size()))?;
+        Some(Front { created, size, full: batches.len() > 1 || size >= self.batch_size })
     }
 
     pub fn pop(&mut self, partition: i32) -> Option<OpenBatch<R>> {

@@ -8,7 +8,7 @@ use super::batch::HEADER_BYTES;
 use super::cursor::Cursor;
 use super::sealed::{SealedBatch, Summary};
 use crate::config::Compression;
-use crate::{Buffer, Pool, Result};
+use crate::{Buffer, Pool, Result, varint};
 
 /// The most that a record grows by not being first: 9 for its timestamp, 4 for its index and 1 for
 /// its length.
@@ -81,6 +81,11 @@ impl BatchWriter {
         self.size() + size + PLACE_BYTES <= limit
     }
 
+    /// Whether a record of this size is sure to fit without moving the others.
+    pub fn has_capacity(&self, size: usize) -> bool {
+        self.has_room(size, HEADER_BYTES + self.records.capacity())
+    }
+
     #[inline]
     pub fn append(&mut self, record: &NewRecord) {
         let delta = self.timestamp_delta(record);
@@ -110,11 +115,6 @@ impl BatchWriter {
     pub fn close(self) -> ClosedBatch {
         let Self { records, summary } = self;
         ClosedBatch { records: records.freeze(), summary, sealed: OnceLock::new() }
-    }
-
-    /// Closes and seals in one step.
-    pub fn seal(self, compression: Compression) -> Result<SealedBatch> {
-        self.close().seal(compression)
     }
 
     #[inline]
@@ -177,7 +177,7 @@ fn zigzag(number: i64) -> u64 {
 
 #[inline]
 fn varint_len(number: i64) -> usize {
-    (zigzag(number) | 1).ilog2() as usize / 7 + 1
+    varint::len(zigzag(number))
 }
 
 #[inline]
@@ -187,12 +187,7 @@ fn nullable_len(bytes: Option<&[u8]>) -> usize {
 
 #[inline(always)]
 fn put_varint(out: &mut Vec<u8>, number: i64) {
-    let mut raw = zigzag(number);
-    while raw >= 0x80 {
-        out.push(raw as u8 | 0x80);
-        raw >>= 7;
-    }
-    out.push(raw as u8);
+    varint::put(out, zigzag(number));
 }
 
 #[inline(always)]

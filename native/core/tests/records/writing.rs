@@ -21,7 +21,7 @@ fn numbered(records: &[Owned]) -> Vec<Owned> {
 }
 
 fn write(records: &[Owned], compression: Compression) -> SealedBatch {
-    writer(records).seal(compression).unwrap()
+    writer(records).close().seal(compression).unwrap()
 }
 
 fn writer(records: &[Owned]) -> BatchWriter {
@@ -54,7 +54,11 @@ fn what_is_written_reads_back_and_can_be_copied_to_another_batch() {
 
         let mut copy = BatchWriter::new(0);
         writer(&records).close().each(|record| copy.append(record));
-        assert_eq!(read_back(&copy.seal(Compression::None).unwrap()), records, "seed {seed}");
+        assert_eq!(
+            read_back(&copy.close().seal(Compression::None).unwrap()),
+            records,
+            "seed {seed}"
+        );
     }
 }
 
@@ -95,5 +99,5 @@ fn stamping_again_shares_the_records() {
 
 #[test]
 fn no_batch_is_ever_empty() {
-    assert!(BatchWriter::new(0).seal(Compression::None).is_err());
+    assert!(BatchWriter::new(0).close().seal(Compression::None).is_err());
 }

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
 
 use kafka_core::Topic;
-use kafka_core::producer::{LARGE_RECORD_BYTES, Metric, Refused, Submission};
+use kafka_core::producer::{Metric, Pace, Refused, Submission};
 use kafka_core::records::NewRecord;
 use rustler::schedule::consume_timeslice;
 use rustler::{Atom, Binary, Encoder, Env, Error, ListIterator, NifResult, ResourceArc, Term};
@@ -20,17 +20,17 @@ use crate::terms::Ex;
 type Producer = kafka_runtime::producer::Producer<Callbacks>;
 
 mod atoms {
-    rustler::atoms! { ok, full, larger_than_buffer, closed, large, bad_topic }
+    rustler::atoms! { ok, full, larger_than_buffer, closed, slow, bad_topic }
 }
 
 /// The most headers that a normal scheduler reads.
 const MANY_HEADERS: usize = 1000;
 
-/// What a scheduler copies, into fresh pages, in a hundredth of its time slice.
-const BYTES_PER_PERCENT: usize = 8 * 1024;
+/// A time slice then copies 200 KiB, which is well under a millisecond even into fresh pages.
+const BYTES_PER_PERCENT: usize = 2 * 1024;
 
-/// Returns the client, `max.block.ms` and `delivery.timeout.ms`.
-#[rustler::nif]
+/// Returns the client, `max.block.ms` and `delivery.timeout.ms`. The first client starts threads.
+#[rustler::nif(schedule = "DirtyCpu")]
 fn producer_start(env: Env, config: &Config) -> NifResult<(ResourceArc<Client>, u32, u32)> {
     let Config::Producer(config) = config else { return Err(Error::BadArg) };
     let owner = Mailbox::of_caller(env);
@@ -41,20 +41,20 @@ fn producer_start(env: Env, config: &Config) -> NifResult<(ResourceArc<Client>, 
     Ok((client, millis(config.max_block), millis(config.delivery_timeout)))
 }
 
-/// Returns `:large`, having done nothing, for a record that takes too long to copy here.
+/// Returns `:slow`, having done nothing, for a record that could keep this scheduler too long.
 #[rustler::nif]
 fn producer_send(client: &Client, record: Term, callback: Term, size: usize) -> NifResult<Atom> {
-    send(client, record, callback, size, false)
+    send(client, record, callback, size, Pace::Quick)
 }
 
 #[rustler::nif(schedule = "DirtyCpu")]
-fn producer_send_large(
+fn producer_send_dirty(
     client: &Client,
     record: Term,
     callback: Term,
     size: usize,
 ) -> NifResult<Atom> {
-    send(client, record, callback, size, true)
+    send(client, record, callback, size, Pace::Patient)
 }
 
 /// `record` is `{topic, partition, timestamp, key, value, headers}`, with -1 for a number that is
@@ -65,7 +65,7 @@ fn send(
     record: Term,
     callback: Term,
     callback_size: usize,
-    dirty: bool,
+    pace: Pace,
 ) -> NifResult<Atom> {
     let (topic, partition, timestamp, key, value, headers): (Binary, i32, i64, Term, Term, Term) =
         record.decode()?;
@@ -73,8 +73,8 @@ fn send(
     let mut pairs = Vec::new();
     if !headers.is_empty_list() {
         for header in headers.decode::<ListIterator>()? {
-            if pairs.len() == MANY_HEADERS && !dirty {
-                return Ok(atoms::large());
+            if pairs.len() == MANY_HEADERS && pace == Pace::Quick {
+                return Ok(atoms::slow());
             }
             let (name, value): (Binary, Term) = header.decode()?;
             pairs.push((name.as_slice(), nullable(value)));
@@ -86,15 +86,14 @@ fn send(
     let partition = (partition >= 0).then_some(partition);
     let receipt_size = callback_size.saturating_add(BOOKKEEPING_BYTES);
     let submission = Submission::new(topic, partition, record, receipt_size);
-    let size = submission.charge();
-    if !dirty && size > LARGE_RECORD_BYTES {
-        return Ok(atoms::large());
-    } else if !dirty && size > BYTES_PER_PERCENT {
-        consume_timeslice(callback.get_env(), (size / BYTES_PER_PERCENT) as i32);
+    let percent = submission.charge() / BYTES_PER_PERCENT;
+    if pace == Pace::Quick && percent > 0 {
+        consume_timeslice(callback.get_env(), percent.min(100) as i32);
     }
     let receipt = |callbacks: &mut Callbacks| callbacks.push(callback, timestamp);
-    Ok(match client.handle::<Producer>()?.send(&submission, receipt) {
+    Ok(match client.handle::<Producer>()?.send(&submission, pace, receipt) {
         Ok(()) => atoms::ok(),
+        Err(Refused::Slow) => atoms::slow(),
         Err(Refused::Full) => atoms::full(),
         Err(Refused::LargerThanBuffer) => atoms::larger_than_buffer(),
         Err(Refused::Closed) => atoms::closed(),

@@ -1,19 +1,20 @@
 //! The task that writes a producer's batches, and the handle through which records reach it.
 
 mod brokers;
+mod inquiries;
 mod task;
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use kafka_core::config::ProducerConfig;
-use kafka_core::producer::{Accumulator, Metric, Outcome, Receipts, Refused, Submission};
+use kafka_core::producer::{Accumulator, Metric, Outcome, Pace, Receipts, Refused, Submission};
 use kafka_core::{Result, Topic};
 
 use self::task::Task;
 use crate::{Post, Reply, Reporter, inbox};
 
-/// Usable from any thread. No method waits.
+/// Usable from any thread. No method waits, except a send at [`Pace::Patient`].
 pub struct Producer<R> {
     accumulator: Arc<Accumulator<R>>,
     commands: Post<Command>,
@@ -21,6 +22,7 @@ pub struct Producer<R> {
 
 enum Command {
     Poll,
+    Flush(Instant),
     Metrics(Reply<Vec<Metric>>),
     PartitionCount(Topic, Reply<usize>),
 }
@@ -39,8 +41,13 @@ impl<R: Receipts> Producer<R> {
     }
 
     #[inline]
-    pub fn send(&self, record: &Submission, receipt: impl FnOnce(&mut R)) -> Result<(), Refused> {
-        if self.accumulator.append(record, Instant::now, receipt)?.wake {
+    pub fn send(
+        &self,
+        record: &Submission,
+        pace: Pace,
+        receipt: impl FnOnce(&mut R),
+    ) -> Result<(), Refused> {
+        if self.accumulator.append(record, pace, Instant::now, receipt)?.wake {
             self.commands.send(Command::Poll);
         }
         Ok(())
@@ -53,8 +60,7 @@ impl<R: Receipts> Producer<R> {
 
     /// Sends what is waiting without lingering.
     pub fn flush(&self) {
-        self.accumulator.flush(Instant::now());
-        self.commands.send(Command::Poll);
+        self.commands.send(Command::Flush(Instant::now()));
     }
 
     /// Refuses new records. The task ends once the others have their outcomes.

@@ -3,16 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use kafka_core::cluster::Interest;
-use kafka_core::producer::{Accumulator, Outcome, Receipts, Sender, producer_id_request};
-use kafka_core::wire::{self, Recovery};
-use kafka_core::{Error, Level, Reason, Report, Result, Topic};
-use kafka_protocol::ResponseError;
+use kafka_core::producer::{Accumulator, Outcome, Receipts, Sender};
+use kafka_core::{Error, Reason, Result};
 use tokio::select;
-use tokio::time::{sleep, timeout};
 
 use super::Command;
 use super::brokers::{Brokers, Landing};
+use super::inquiries::{partition_count, producer_id};
 use crate::cluster::Cluster;
 use crate::{Inbox, Reporter, Tasks, sleep_until};
 
@@ -109,9 +106,10 @@ impl<R: Receipts> Task<R> {
         }
     }
 
-    fn handle(&self, command: Command, calls: &mut Tasks<()>) {
+    fn handle(&mut self, command: Command, calls: &mut Tasks<()>) {
         match command {
             Command::Poll => {}
+            Command::Flush(time) => self.sender.handle_flush(time),
             Command::Metrics(reply) => reply(Ok(self.sender.metrics())),
             Command::PartitionCount(topic, reply) => {
                 let count = partition_count(self.cluster.clone(), topic, self.missing_topic_wait);
@@ -132,54 +130,4 @@ async fn wait_until(deadline: Option<Instant>) {
     if deadline.is_none_or(|deadline| deadline > Instant::now()) {
         sleep_until(deadline).await;
     }
-}
-
-/// Tries until a broker grants a producer id and epoch, or refuses for good.
-async fn producer_id(cluster: Cluster) -> Result<(i64, i16)> {
-    let mut failures = 0u32;
-    loop {
-        let answer = cluster.call_any(|_| producer_id_request()).await.and_then(|(granted, _)| {
-            wire::check(granted.error_code)?;
-            Ok((granted.producer_id.0, granted.producer_epoch))
-        });
-        let Err(error) = answer else { return answer };
-        let lasting = Recovery::from(&error) == Recovery::GiveUp;
-        match error.reason {
-            Reason::Unsupported | Reason::Broker(ResponseError::ClusterAuthorizationFailed) => {
-                return Err(error.about(
-                    "cannot get a producer id (allow this user to write, or set \
-                     enable.idempotence to false)",
-                ));
-            }
-            Reason::Broker(_) if lasting => {
-                let subject = "cannot get a producer id";
-                let report = Report::trouble(Level::Error, error.about(subject), "still trying");
-                cluster.reporter().once(subject.into(), report);
-            }
-            _ => {}
-        }
-        failures = failures.saturating_add(1);
-        sleep(cluster.config().retry_backoff.delay(failures)).await;
-    }
-}
-
-async fn partition_count(cluster: Cluster, topic: Topic, limit: Duration) -> Result<usize> {
-    let mut watch = cluster.watch();
-    watch.set(Interest::named([topic.clone()]));
-    let mut trouble = Error::new(Reason::Timeout, "no broker answered");
-    let search = async {
-        loop {
-            let count = watch.fresh().await.and_then(|metadata| {
-                let missing = ResponseError::UnknownTopicOrPartition;
-                let count = metadata.topic(&topic).map(|info| info.partitions.len());
-                Ok(count.ok_or(metadata.topic_error(&topic).unwrap_or(missing))?)
-            });
-            match count {
-                Err(error) if Recovery::from(&error) != Recovery::GiveUp => trouble = error,
-                settled => return settled,
-            }
-        }
-    };
-    let settled = timeout(limit, search).await;
-    settled.unwrap_or(Err(trouble)).map_err(|error| error.naming_topic(&topic))
 }

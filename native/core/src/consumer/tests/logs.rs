@@ -47,7 +47,7 @@ impl Log {
             self.offsets.push(offset);
         }
         // A broker sets these two fields, and the checksum leaves them out.
-        let mut batch = writer.seal(codec).unwrap().stamp(None).concat();
+        let mut batch = writer.close().seal(codec).unwrap().stamp(None).concat();
         batch[..8].copy_from_slice(&base.to_be_bytes());
         batch[12..16].copy_from_slice(&self.epoch.to_be_bytes());
         self.batches.push((self.end, batch.into()));

@@ -10,10 +10,11 @@ use std::time::{Duration, Instant};
 use self::obstacle::Obstacle;
 use super::accumulator::Accumulator;
 use super::batch::{Outcome, Receipts};
-use super::flight::{Answer, Flight};
+use super::flight::Flight;
 use super::lane::{Lane, Sequel, Turn};
 use super::metrics::{Metric, Metrics};
-use super::queues::{self, UNROUTED};
+use super::queues::{self, Front, UNROUTED};
+use super::response::Answer;
 use super::sequences::Identities;
 use crate::cluster::{Interest, Metadata, NodeId};
 use crate::wire::Recovery;
@@ -36,6 +37,8 @@ pub struct Sender<R> {
     topics: BTreeMap<Topic, Instant>,
     identities: Identities,
     in_flight: HashMap<NodeId, usize>,
+    /// Batches that were created by then do not linger.
+    flushed: Option<Instant>,
     next_sweep: Instant,
     metrics: Metrics,
     step: Step<R>,
@@ -75,6 +78,7 @@ impl<R: Receipts> Sender<R> {
             topics: BTreeMap::new(),
             identities: Identities::default(),
             in_flight: HashMap::new(),
+            flushed: None,
             next_sweep: now,
             metrics: Metrics::default(),
             step: Step::default(),
@@ -94,6 +98,11 @@ impl<R: Receipts> Sender<R> {
             self.accumulator.update(topic, info);
         }
         self.metadata = metadata;
+    }
+
+    /// Ends the lingering of all that was appended until `time`.
+    pub fn handle_flush(&mut self, time: Instant) {
+        self.flushed = self.flushed.max(Some(time));
     }
 
     /// Takes an answer for each part of a flight.
@@ -137,7 +146,7 @@ impl<R: Receipts> Sender<R> {
 
         loop {
             let sent = self.step.flights.len();
-            for (node, ready) in self.survey(now) {
+            for (node, ready) in self.survey(news.closed, now) {
                 if connected(node) && ready.due {
                     self.dispatch(node, ready, now);
                 }
@@ -193,8 +202,8 @@ impl<R: Receipts> Sender<R> {
     }
 
     /// Fails what has run out of time, notes the deadlines, and finds what could be sent.
-    fn survey(&mut self, now: Instant) -> BTreeMap<NodeId, Ready> {
-        let Self { accumulator, metadata, step, .. } = self;
+    fn survey(&mut self, closed: bool, now: Instant) -> BTreeMap<NodeId, Ready> {
+        let Self { accumulator, metadata, flushed, step, .. } = self;
         let config = accumulator.config();
         let mut ready = BTreeMap::<_, Ready>::new();
         for (partition, lane) in &mut self.active {
@@ -233,7 +242,8 @@ impl<R: Receipts> Sender<R> {
             };
             lane.follow(route);
 
-            let lingers = front.filter(|it| !it.urgent).map(|it| it.created + config.linger);
+            let urgent = |it: &Front| it.full || closed || Some(it.created) <= *flushed;
+            let lingers = front.filter(|it| !urgent(it)).map(|it| it.created + config.linger);
             let lingers = lingers.filter(|&end| end > now);
             step.wake_at(lingers);
             step.wake_at(lane.backs_off_until(now));

@@ -1,4 +1,5 @@
 mod broker;
+mod pace;
 mod requests;
 mod sending;
 mod simulation;
@@ -53,11 +54,22 @@ fn append(
     size: usize,
     now: Instant,
 ) -> Result<Accepted, Refused> {
+    append_at(Pace::Patient, accumulator, partition, number, size, || now)
+}
+
+fn append_at(
+    pace: Pace,
+    accumulator: &Accumulator<Numbers>,
+    partition: Option<i32>,
+    number: u32,
+    size: usize,
+    now: impl FnOnce() -> Instant,
+) -> Result<Accepted, Refused> {
     let mut value = number.to_be_bytes().to_vec();
     value.resize(size.max(4), 0);
     let record = NewRecord { timestamp: 0, key: None, value: Some(&value), headers: &[] };
     let submission = Submission::new(testing::TOPIC, partition, record, 4);
-    accumulator.append(&submission, || now, |numbers| numbers.push(number))
+    accumulator.append(&submission, pace, now, |numbers| numbers.push(number))
 }
 
 fn numbers(part: &Part) -> Numbers {

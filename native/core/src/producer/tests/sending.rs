@@ -12,7 +12,7 @@ fn warm(params: &[(&str, &str)], now: Instant) -> (Arc<Accumulator<Numbers>>, Se
     let (accumulator, mut sender) = start(params, now);
     sender.handle_metadata(metadata(&[1, 1]));
     append(&accumulator, Some(0), 0, 0, now).unwrap();
-    accumulator.flush(now);
+    sender.handle_flush(now);
     let [flight] = &flights(&mut sender, now)[..] else { panic!() };
     sender.handle_answers(flight, flight.answer_all(Ok(Written::default())), now);
     sender.poll(now, |_| true).outcomes.iter().for_each(|it| accumulator.release(it.charge));
