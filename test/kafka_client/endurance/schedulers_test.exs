@@ -2,70 +2,105 @@ defmodule KafkaClient.Endurance.SchedulersTest do
   use KafkaClient.Test.Case, async: false
   use KafkaClient.Test.Endurance
 
-  alias KafkaClient.{Consumer, Native, Producer}
-  alias KafkaClient.Test.CallTimes
+  alias KafkaClient.{Admin, Consumer, Producer}
+  alias KafkaClient.Test.LongTurns
 
   @moduletag :slow
 
-  @large %{"max.request.size" => 11_000_000}
-  @topic [partitions: 4, configs: %{"max.message.bytes" => 11_000_000}]
+  @rounds 5
+  @large 11_000_000
+
+  # A broker of its own, because it is kept off the scheduler's core for good.
+  setup_all do: [cluster: start_cluster!()]
 
   # A send turns dirty past 128 KiB, and a take past 768 KiB.
-  for {size, count} <- [{100, 1_000_000}, {120_000, 1000}, {700_000, 300}, {10_000_000, 30}] do
-    test "no NIF call takes over 1 ms, with values of #{size} bytes", context do
-      %{cluster: cluster, servers: servers} = context
+  for {size, count} <- [
+        {100, 500_000},
+        {1900, 50_000},
+        {8000, 12_000},
+        {120_000, 800},
+        {700_000, 150},
+        {10_000_000, 10}
+      ] do
+    test "the system monitor sees no turn over 1 ms, with values of #{size} bytes", context do
+      %{servers: servers} = context
       {size, count} = unquote({size, count})
 
-      # A slow call is slow every time. The CPU clock also counts interrupts and a host's pauses.
-      clean =
-        Enum.find(1..3, fn _try ->
-          topics = for _ <- 1..2, do: create_topic!(cluster, @topic)
-          [watched, traced] = for t <- topics, do: fn -> round_trip(servers, t, size, count) end
-
-          {turns, times} =
-            in_new_vm(fn ->
-              {CallTimes.long_schedules(watched), CallTimes.cpu_times(Native, traced)}
-            end)
-
-          Enum.each(topics, &Java.Admin.delete_topic(cluster, &1))
-          assert {sends, _slow, _longest} = times.producer_send
-          assert sends >= count and is_map_key(times, :take)
-          report(size, turns, times)
-          Enum.all?(Map.values(times), &match?({_calls, 0, _longest}, &1))
+      {producing, consuming} =
+        isolated(context, fn ->
+          Enum.unzip(for _ <- 1..@rounds, do: round_trip(servers, size, count))
         end)
 
-      assert clean
+      runs = [producing: producing, consuming: consuming]
+      for {name, watches} <- runs, do: report("#{size} B values, #{name}", watches)
+
+      for {name, watches} <- runs do
+        verdicts = Enum.group_by(watches, &LongTurns.verdict/1)
+        assert {name, verdicts[:long]} == {name, nil}
+        assert verdicts[:none], "other programs took the scheduler's core in every round"
+      end
     end
   end
 
-  test "a call that does keep its scheduler is seen by both measures" do
-    work = fn -> Task.await(Task.async(fn -> :lists.member(0, [hog()]) end)) end
-
-    assert {[_ | _], %{hog: {1, 1, _longest}}} =
-             in_new_vm(fn ->
-               {CallTimes.long_schedules(work), CallTimes.cpu_times(__MODULE__, work)}
-             end)
+  test "a call that does keep the scheduler is seen, and not excused", context do
+    # It takes some milliseconds, and never yields.
+    hog = fn -> :erlang.make_tuple(3_000_000, 0) end
+    watches = isolated(context, fn -> for _ <- 1..@rounds, do: LongTurns.watch(hog) end)
+    verdicts = Enum.map(watches, &LongTurns.verdict/1)
+    assert :long in verdicts and :none not in verdicts
   end
 
-  defp hog, do: :erlang.make_tuple(10_000_000, 0)
+  defp isolated(%{cluster: cluster, servers: servers}, work) do
+    broker = Cluster.os_pid(cluster)
 
-  defp report(size, turns, times) do
-    {name, {_calls, _slow, longest}} = Enum.max_by(times, fn {_name, it} -> elem(it, 2) end)
-    total = fn index -> times |> Map.values() |> Enum.map(&elem(&1, index)) |> Enum.sum() end
+    with_new_vm(__MODULE__, LongTurns.flags(), fn run ->
+      run.(fn ->
+        # This loads the code and starts the engine's threads.
+        round_trip(servers, 1000, 20_000)
+        LongTurns.isolate([broker])
+        work.()
+      end)
+    end)
+  end
+
+  defp report(load, watches) do
+    total = fn measure -> watches |> Enum.map(measure) |> Enum.sum() end
+    verdicts = inspect(Enum.frequencies_by(watches, &LongTurns.verdict/1))
 
     figure(
-      "#{size} B values: #{total.(1)} of #{total.(0)} NIF calls over 1 ms of CPU, the longest " <>
-        "#{name} at #{longest} µs; #{length(turns)} long schedules by the wall clock"
+      "#{load}: #{total.(&length(&1.turns))} long turns, #{total.(& &1.idle_turns)} in the idle " <>
+        "loop, set aside for #{round(total.(& &1.set_aside))} ms; rounds: #{verdicts}"
     )
   end
 
-  defp round_trip(servers, topic, size, count) do
-    {:ok, producer} = Producer.start_link(servers: servers, producer_params: @large)
-    filler = :binary.copy("x", size - 4)
-    record = &%{topic: topic, value: <<filler::binary, &1::32>>}
-    Enum.each(1..count, &(:ok = Producer.send(producer, record.(&1))))
-    Producer.stop(producer)
+  defp round_trip(servers, size, count) do
+    {:ok, admin} = Admin.start_link(servers: servers)
+    topic = "topic-#{System.os_time()}"
+    options = [partitions: 4, configs: %{"max.message.bytes" => @large}]
+    :ok = Admin.create_topics(admin, [{topic, options}])
+    record = %{topic: topic, value: :binary.copy("x", size)}
+    producing = LongTurns.watch(fn -> produce(servers, record, count) end)
+    consuming = LongTurns.watch(fn -> consume(servers, topic, count) end)
+    :ok = Admin.delete_topics(admin, [topic])
+    Admin.stop(admin)
+    {producing, consuming}
+  end
 
+  defp produce(servers, record, count) do
+    params = %{"max.request.size" => @large}
+    {:ok, producer} = Producer.start_link(servers: servers, producer_params: params)
+    sum = :counters.new(1, [])
+
+    Enum.each(1..count, fn n ->
+      written = fn {:ok, _partition, _offset, _time} -> :counters.add(sum, 1, n) end
+      :ok = Producer.send(producer, record, on_completion: written)
+    end)
+
+    Producer.stop(producer)
+    assert :counters.get(sum, 1) == Enum.sum(1..count)
+  end
+
+  defp consume(servers, topic, count) do
     {caller, read} = {self(), :counters.new(1, [])}
 
     handler = fn
