@@ -7,11 +7,11 @@ defmodule KafkaClient.ChaosTest do
 
   test "a short schedule of faults loses, skips and reorders nothing" do
     # `make chaos` holds recovery to its deadline. This must also pass on a busy machine.
-    report = Chaos.run(seed: 1, faults: 10, progress_within: 20_000, say: & &1)
+    report = Chaos.run(seed: 7, faults: 10, progress_within: 20_000, say: & &1)
 
     assert report.anomalies == %{}
     assert Enum.sum(Map.values(report.faults)) == 10
-    assert report.records > 0 and report.aborted > 0 and report.commits > 0
+    assert report.records > 0 and report.aborted > 0 and report.commits > 0 and report.seeks > 0
   end
 
   test "a seed fixes its schedule, and 200 faults have every kind" do
