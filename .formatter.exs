@@ -1,1 +1,7 @@
-[inputs: ["{mix,.formatter}.exs", "{bench,examples,lib,scripts,test}/**/*.{ex,exs}"]]
+[
+  inputs: [
+    "{mix,.formatter}.exs",
+    "fuzz/*.exs",
+    "{bench,examples,lib,scripts,test}/**/*.{ex,exs}"
+  ]
+]

@@ -20,9 +20,11 @@ CORE := test/manual_test.exs test/security/sasl_test.exs $(addprefix test/kafka_
 core: setup
 	mix test --warnings-as-errors $(CORE) $(ARGS)
 
-lint: tools
+lint: tools fuzz/Cargo.lock
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
+	cargo fmt --manifest-path fuzz/Cargo.toml --check
+	cargo clippy --manifest-path fuzz/Cargo.toml --target-dir target --no-default-features -- -D warnings
 	mix format --check-formatted
 	mix compile --warnings-as-errors
 	mix test --warnings-as-errors --exclude test
@@ -37,8 +39,16 @@ bench: setup
 chaos: setup
 	mix run test/chaos/run.exs $(ARGS)
 
-fuzz: tools
+fuzz: tools fuzz/Cargo.lock fuzz/corpus/responses
 	fuzz/run $(ARGS)
+
+# The targets start from the versions that the product is built with.
+fuzz/Cargo.lock: Cargo.lock
+	cp $< $@
+
+fuzz/corpus/responses:
+	$(MAKE) setup
+	mix run fuzz/record.exs
 
 endurance: setup
 	mix test --only endurance $(ARGS)

@@ -5,9 +5,11 @@
 mod log;
 
 use kafka_core::config::Compression;
-use kafka_core::records::{BatchWriter, NewRecord};
+use kafka_core::records::{BatchWriter, HEADER_BYTES, NewRecord};
 
-const HEADER_BYTES: usize = 61;
+/// Places in the compressed bytes, each with what to put there.
+type Damage = Vec<(u16, u8)>;
+
 const COMPRESSIONS: [Compression; 4] = [
     Compression::Gzip { level: 1 },
     Compression::Snappy,
@@ -15,7 +17,7 @@ const COMPRESSIONS: [Compression; 4] = [
     Compression::Zstd { level: 1 },
 ];
 
-libfuzzer_sys::fuzz_target!(|input: (u8, &[u8], Vec<(u16, u8)>, &[u8])| {
+libfuzzer_sys::fuzz_target!(|input: (u8, &[u8], Damage, &[u8])| {
     let (codec, value, damage, tail) = input;
     let mut batch = write(value, COMPRESSIONS[usize::from(codec) % COMPRESSIONS.len()]);
     let expected = log::read(&write(value, Compression::None).into(), 1, false);

@@ -10,6 +10,7 @@ libfuzzer_sys::fuzz_target!(|jaas: &str| {
             ("bootstrap.servers", "localhost:9092"),
             ("security.protocol", "SASL_PLAINTEXT"),
             ("sasl.mechanism", mechanism),
+            ("sasl.oauthbearer.token.provider", "given"),
             ("sasl.jaas.config", jaas),
         ];
         let _ = ClientConfig::parse(&pairs.map(|(key, value)| (key.into(), value.into())));
