@@ -35,7 +35,8 @@ enum Request {
 /// A result that is turned into a term on one of our threads.
 type Answer = Box<dyn for<'a> FnOnce(Env<'a>) -> Term<'a> + Send>;
 
-#[rustler::nif]
+/// Dirty, because the first client of a VM starts the runtime's threads.
+#[rustler::nif(schedule = "DirtyCpu")]
 fn admin_start(env: Env, config: &Config) -> NifResult<ResourceArc<Client>> {
     let Config::Admin(config) = config else { return Err(Error::BadArg) };
     let (admin, task) = Admin::new(config.clone(), Mailbox::of_caller(env).reporter());

@@ -168,7 +168,7 @@ impl Cluster {
             None => (response.error_code, response.node_id.0, &response.host, response.port),
         };
         wire::check(code)?;
-        self.learn(Address::from_wire(host, port).map(|address| Hint::Broker(node, address)));
+        self.learn(Hint::broker(node, host, port));
         Ok(node)
     }
 
