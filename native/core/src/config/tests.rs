@@ -33,6 +33,14 @@ fn each_key_appears_once_and_its_default_is_of_its_kind() {
 }
 
 #[test]
+fn a_fetch_that_gathers_bytes_waits_no_longer_than_in_java() {
+    let wait = |given| consumer(given).unwrap().0.fetch_max_wait.as_millis();
+    assert_eq!(wait(&[]), 2000);
+    assert_eq!(wait(&[("fetch.min.bytes", "2")]), 500);
+    assert_eq!(wait(&[("fetch.min.bytes", "2"), ("fetch.max.wait.ms", "2000")]), 2000);
+}
+
+#[test]
 fn the_defaults_lose_and_leak_no_records() {
     let (config, warnings) = consumer(&[]).unwrap();
     assert_eq!((config.offset_reset, config.read_committed), (OffsetReset::Earliest, true));

@@ -40,9 +40,13 @@ pub struct Fetcher {
     pub(super) budget: Budget,
     pub(super) flights: HashMap<(NodeId, Lane), Flight>,
     pub(super) sessions: HashMap<NodeId, Session>,
+    /// The quickest answer that each broker has given to a fetch.
+    pub(super) round_trips: HashMap<NodeId, Duration>,
     pub(super) ids: JobId,
     pub(super) outputs: VecDeque<Output>,
     pub(super) next_upkeep: Instant,
+    /// No records have come since before the last upkeep.
+    pub(super) idle: bool,
     announcements: VecDeque<(Vec<TopicPartition>, Instant)>,
     drains: Vec<(JobId, Vec<TopicPartition>, Instant)>,
     catching_up: bool,
@@ -66,9 +70,11 @@ impl Fetcher {
             budget: Budget::new(options.max_buffered_bytes, pool),
             flights: HashMap::new(),
             sessions: HashMap::new(),
+            round_trips: HashMap::new(),
             ids: JobId::default(),
             outputs: VecDeque::new(),
             next_upkeep: now,
+            idle: false,
             announcements: VecDeque::new(),
             drains: Vec::new(),
             catching_up: false,
@@ -97,7 +103,7 @@ impl Fetcher {
         let announcement = self.announcements.front().map(|&(_, deadline)| deadline);
         let drain = self.drains.iter().map(|&(.., deadline)| deadline).min();
         let deadlines = [retry, announcement, drain, self.budget.deadline()];
-        deadlines.into_iter().flatten().fold(self.next_upkeep, Instant::min)
+        deadlines.into_iter().flatten().fold(self.upkeep_deadline(), Instant::min)
     }
 
     pub fn poll_output(&mut self) -> Option<Output> {

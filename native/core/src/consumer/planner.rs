@@ -17,6 +17,9 @@ const QUICK_LANES: u8 = 2;
 /// Responses of this size are still in the CPU's cache when their records are turned into terms.
 const RESPONSE_BYTES: usize = 2 << 20;
 
+/// A distant broker's responses are larger, so that each lane can still carry this much.
+const BYTES_PER_MICROSECOND: usize = 400;
+
 /// A guess, used only to judge how many partitions it takes to fill a response.
 const TYPICAL_RECORD_BYTES: usize = 1024;
 
@@ -132,6 +135,12 @@ impl Fetcher {
         self.budget.share().min(self.config.max_partition_fetch_bytes as usize).max(1)
     }
 
+    /// How much to ask of this broker in one fetch of a backlog.
+    fn response_bytes(&self, node: NodeId) -> usize {
+        let round_trip = self.round_trips.get(&node).map_or(0, |it| it.as_micros() as usize);
+        (round_trip * BYTES_PER_MICROSECOND).min(self.budget.limit() / 8).max(RESPONSE_BYTES)
+    }
+
     fn plan_fetches(&mut self, allowance: &mut Allowance, now: Instant) {
         let share = self.share();
         let mut brokers = BTreeMap::<NodeId, Vec<Candidate>>::new();
@@ -171,12 +180,12 @@ impl Fetcher {
             }
         }
 
-        let mut behind = behind.into_iter();
+        let (mut behind, response_bytes) = (behind.into_iter(), self.response_bytes(node));
         for lane in (0..QUICK_LANES).map(Lane::Quick) {
             if !self.flights.contains_key(&(node, lane)) {
                 let (mut chosen, mut expected) = (Vec::new(), 0);
                 while let Some(candidate) =
-                    (expected < RESPONSE_BYTES).then(|| behind.next()).flatten()
+                    (expected < response_bytes).then(|| behind.next()).flatten()
                 {
                     expected += candidate.expected;
                     chosen.push(candidate);
@@ -206,7 +215,7 @@ impl Fetcher {
         let share = self.share();
         let has_backlog = candidates.iter().any(|candidate| candidate.expected > 0);
         let most = match has_backlog {
-            true => RESPONSE_BYTES.max(share),
+            true => self.response_bytes(node).max(share),
             // Room is held for as long as the fetch waits, so these get little of it.
             false => self.budget.limit() / 16 / self.metadata.brokers.len().max(1),
         };

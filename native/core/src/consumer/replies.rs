@@ -9,11 +9,11 @@ use kafka_protocol::messages::{FetchResponse, ListOffsetsResponse, OffsetForLead
 use super::jobs::{Rest, epoch_ends};
 use super::partition::{Cursor, Partition};
 use super::{Cut, EpochCheck, Fetch, Fetcher, JobId, Lookup, Output};
-use crate::cluster::{Address, Hint, Leader, OffsetQuery, listed_offsets};
+use crate::cluster::{Hint, OffsetQuery, listed_offsets};
 use crate::config::OffsetReset;
 use crate::records::{AbortedTransaction, ReadOptions, Reader};
 use crate::wire::{self, Recovery};
-use crate::{Backoff, Error, LeaderEpoch, Level, Offset, Position, Reason, Report, Result};
+use crate::{Backoff, Error, Level, Offset, Position, Reason, Report, Result};
 use crate::{TopicPartition, Value};
 
 /// Turning a chunk within these limits into terms takes a scheduler well under a millisecond.
@@ -46,16 +46,20 @@ impl Fetcher {
             Err(error) => return self.fail_job(fetch.id, names, error, now),
         };
 
-        let endpoints = response.node_endpoints.iter().filter_map(|it| {
-            Some(Hint::Broker(it.node_id.0, Address::from_wire(&it.host, it.port)?))
-        });
-        let mut hints: Vec<_> = endpoints.collect();
+        let round_trip = self.round_trips.entry(fetch.node).or_insert(Duration::MAX);
+        *round_trip = (now - sent_at).min(*round_trip);
+
+        let endpoints = response.node_endpoints.iter();
+        let mut hints: Vec<_> =
+            endpoints.filter_map(|it| Hint::broker(it.node_id.0, &it.host, it.port)).collect();
         let throttle = Duration::from_millis(response.throttle_time_ms.max(0) as u64);
         let mut bytes = 0;
         for (name, data) in fetch.answers(response) {
             if self.claim(&name, fetch.id).is_some() {
                 bytes += data.records.as_ref().map_or(0, |records| records.len());
-                hints.extend(leader_hint(&name, &data));
+                let leader = &data.current_leader;
+                let hint = Hint::leader(&name, leader.leader_id.0, leader.leader_epoch);
+                hints.extend(hint.filter(|_| data.error_code != 0));
                 self.handle_partition_data(name, data, now);
             }
         }
@@ -197,6 +201,7 @@ impl Fetcher {
         partition.fetched.push_back((reader, now));
         partition.served = Some(now);
         partition.attached = true;
+        self.idle = false;
     }
 
     fn start_at(&mut self, name: TopicPartition, offset: Offset, lost: Option<Offset>) {
@@ -318,13 +323,6 @@ impl Fetcher {
 
 fn unanswered() -> Error {
     Error::new(Reason::Protocol, "the broker's response leaves it out")
-}
-
-/// The new leader that a former one names (KIP-951).
-fn leader_hint(name: &TopicPartition, data: &PartitionData) -> Option<Hint> {
-    let (node, epoch) = (data.current_leader.leader_id.0, data.current_leader.leader_epoch);
-    let leader = Leader { node, epoch: LeaderEpoch::from_wire(epoch) };
-    (data.error_code != 0 && node >= 0).then(|| Hint::Leader(name.clone(), leader))
 }
 
 fn reset(name: &TopicPartition, from: Offset, to: Offset, reason: &'static str) -> Report {

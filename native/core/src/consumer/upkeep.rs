@@ -7,7 +7,15 @@ use crate::{Level, Report};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
+/// How much longer an idle consumer waits for a parked fetch to wake it anyway.
+const MOST_SLACK: Duration = Duration::from_secs(2);
+
 impl Fetcher {
+    pub(super) fn upkeep_deadline(&self) -> Instant {
+        let slack = self.config.fetch_max_wait.min(MOST_SLACK);
+        self.next_upkeep + if self.idle { slack } else { Duration::ZERO }
+    }
+
     pub(super) fn upkeep(&mut self, now: Instant) {
         if now < self.next_upkeep {
             return;
@@ -29,15 +37,15 @@ impl Fetcher {
     fn free_memory(&mut self, now: Instant) {
         let pool = self.budget.pool();
         let lingers = |time: Option<Instant>| time.is_none_or(|time| time + INTERVAL <= now);
-        let mut idle = true;
+        self.idle = true;
         for partition in self.partitions.values_mut() {
             if lingers(partition.served) {
                 partition.detach(pool);
             } else {
-                idle = false;
+                self.idle = false;
             }
         }
-        if idle {
+        if self.idle {
             pool.release_spare();
         }
     }

@@ -13,7 +13,8 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use crate::security::{Stores, off_thread};
+use crate::off_thread;
+use crate::security::Stores;
 
 /// Left alone, rustls reads 4 KiB at a time, and the system calls cost more than the cipher.
 const READ_BUFFER_BYTES: usize = 64 << 10;

@@ -13,7 +13,6 @@ use kafka_core::security::{Secret, Security};
 pub use self::stores::Stores;
 use self::tokens::Tokens;
 use crate::Reporter;
-pub(crate) use crate::off_thread;
 
 pub struct Credentials {
     pub stores: Option<Arc<Stores>>,

@@ -125,8 +125,32 @@ fn an_idle_consumer_keeps_one_parked_fetch_for_each_broker() {
         };
         (0..seconds * 200).map(tick).sum::<usize>()
     };
-    fetches_within(1);
-    assert_eq!(fetches_within(10), 2 * 20);
+    fetches_within(3);
+    assert_eq!(fetches_within(10), 2 * 5);
+}
+
+#[test]
+fn a_distant_broker_is_asked_for_more_at_once() {
+    let largest_fetch = |delay| {
+        let mut logs = logs(20, 0, 0, Compression::None);
+        for log in &mut logs.0 {
+            (0..32).for_each(|_| log.append(0, 64, 1000, Compression::None));
+        }
+        let mut world = World::new(Rng::with_seed(1), logs, LIMITS, 64 * MIB);
+        let mut largest = 0;
+        while !world.jobs.is_empty() && largest < 8 * MIB && world.fetched_bytes < 16 * MIB {
+            world.wait(delay);
+            world.finish_job(false);
+            for (job, _) in &world.jobs {
+                if let crate::consumer::Output::Fetch(fetch) = job {
+                    largest = largest.max(fetch.max_bytes);
+                }
+            }
+        }
+        largest
+    };
+    assert_eq!(largest_fetch(Duration::ZERO), 2 * MIB);
+    assert!(largest_fetch(Duration::from_millis(20)) > 4 * MIB);
 }
 
 #[test]
