@@ -16,6 +16,9 @@ defmodule KafkaClient.Endurance.ScaleTest do
 
   @idle_window 10_000
 
+  # A partition's state in the engine, and its process.
+  @per_partition 20_000
+
   @tag cluster: [properties: %{"log.index.size.max.bytes" => 4096}]
   test "2,000 partitions are read within the budget, and cost little once idle", context do
     %{cluster: cluster, servers: servers, group: group} = context
@@ -33,15 +36,15 @@ defmodule KafkaClient.Endurance.ScaleTest do
       "2,000 partitions, 600 MB: #{megabytes(peak)} at the peak, #{cpu}% of a core when idle"
     )
 
-    assert peak < @budget + 2000 * 50_000
-    assert cpu < 3
+    assert peak < @budget + 2000 * @per_partition
+    assert cpu < 1
   end
 
   test "200 pollers give their buffers back, and cost little once idle", context do
     %{cluster: cluster, servers: servers} = context
     topic = seeded_topic!(cluster, 2000, partitions: 4, value_size: 1000)
 
-    {before, later, cpu} =
+    {before, peak, later, cpu} =
       in_new_vm(fn ->
         before = sample()
 
@@ -55,17 +58,20 @@ defmodule KafkaClient.Endurance.ScaleTest do
         for _ <- 1..200, do: {:ok, _poller} = Poller.start_link(options)
         assert count_until_caught_up(200, 0) == 200 * 2000
         cpu = idle_cpu()
-        {before, sample(), cpu}
+        {before, peak_memory() - before.memory, sample(), cpu}
       end)
 
     figure(
-      "200 pollers, 400 MB: #{megabytes(later.memory - before.memory)}, #{later.sockets - before.sockets} sockets, " <>
+      "200 pollers, 400 MB: #{megabytes(peak)} at the peak; " <>
+        "#{megabytes(later.memory - before.memory)}, #{later.sockets - before.sockets} sockets, " <>
         "#{later.threads - before.threads} more threads and #{cpu}% of a core when idle"
     )
 
     assert later.threads <= before.threads + 8
+    # Each may hold all that it reads, once as fetched and once as records.
+    assert peak < 200 * 2 * 2_000_000
     assert later.memory < before.memory + 200 * 500_000
-    assert cpu < 10
+    assert cpu < 3
   end
 
   test "10 MB records are read within the budget", %{cluster: cluster, servers: servers} do
@@ -87,8 +93,8 @@ defmodule KafkaClient.Endurance.ScaleTest do
         "#{megabytes(later)} and #{cpu}% of a core when idle"
     )
 
-    # Each partition may have two records unacked, and its last two waiting to be collected.
-    assert peak < @budget + 4 * 4 * 10_000_000
+    # Each partition's handler may hold two records.
+    assert peak < @budget + 4 * 2 * 10_000_000
     assert later < @budget
     assert cpu < 1
   end
