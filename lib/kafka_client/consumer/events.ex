@@ -9,32 +9,45 @@ defmodule KafkaClient.Consumer.Events do
   @typedoc "The kinds of per-record work that a handler is attached for."
   @type watched :: [:delivery | :processing | :handler]
 
+  # Asking telemetry for its handlers costs as much as some dozens of records, so a process asks
+  # only every so many milliseconds.
+  @watch_interval 5
+
   @spec watched() :: watched
   def watched do
-    Enum.flat_map(Telemetry.attached([:consumer]), fn
-      [:record, :queue, :start] -> [:delivery]
-      [:port, :stop] -> [:delivery]
-      [:record, :queue, :stop] -> [:processing]
-      [:records, :handler, _] -> [:handler]
-      _other -> []
-    end)
+    now = System.monotonic_time(:millisecond)
+
+    case Process.get(__MODULE__) do
+      {asked_at, watched} when now - asked_at < @watch_interval ->
+        watched
+
+      _stale ->
+        watched = Enum.flat_map(Telemetry.attached([:consumer]), &kinds/1)
+        Process.put(__MODULE__, {now, watched})
+        watched
+    end
   end
 
-  @spec meta(Poller.kafka_record()) :: map
+  defp kinds([:record, :queue, :start]), do: [:delivery]
+  defp kinds([:port, :stop]), do: [:delivery]
+  defp kinds([:record, :queue, :stop]), do: [:processing]
+  defp kinds([:records, :handler, _]), do: [:handler]
+  defp kinds(_other), do: []
+
+  @spec meta(map) :: map
   def meta(%{topic: topic, partition: partition, offset: offset, timestamp: timestamp}),
     do: %{topic: topic, partition: partition, offset: offset, timestamp: timestamp}
 
-  @doc "`in_engine` and `transfer` are the times before and during the making of the terms."
-  @spec delivered([Poller.kafka_record(), ...], integer, integer) :: :ok
-  def delivered([%{received_at: received_at} | _] = records, in_engine, transfer) do
+  @doc "For records that were `age` nanoseconds old when their transfer to the VM `began`."
+  @spec delivered([map], non_neg_integer, integer, integer) :: :ok
+  def delivered(records, age, began, received_at) do
     now = System.system_time()
-    port = %{system_time: now, duration: in_engine, transfer_time: transfer}
+    in_engine = System.convert_time_unit(age, :nanosecond, :native)
+    port = %{system_time: now, duration: in_engine, transfer_time: received_at - began}
     start = %{system_time: now, monotonic_time: received_at}
 
-    Enum.each(records, fn record ->
-      Telemetry.execute([:consumer, :port, :stop], port, %{})
-      Telemetry.execute([:consumer, :record, :queue, :start], start, meta(record))
-    end)
+    Telemetry.execute_each([:consumer, :port, :stop], records, fn _record -> {port, %{}} end)
+    Telemetry.execute_each([:consumer, :record, :queue, :start], records, &{start, meta(&1)})
   end
 
   @spec started([Poller.kafka_record()]) :: :ok
@@ -42,9 +55,9 @@ defmodule KafkaClient.Consumer.Events do
     now = System.monotonic_time()
     system_time = now + System.time_offset()
 
-    Enum.each(records, fn record ->
+    Telemetry.execute_each([:consumer, :record, :queue, :stop], records, fn record ->
       stop = %{system_time: system_time, monotonic_time: now, duration: now - record.received_at}
-      Telemetry.execute([:consumer, :record, :queue, :stop], stop, meta(record))
+      {stop, meta(record)}
     end)
   end
 

@@ -6,12 +6,13 @@ defmodule KafkaClient.Consumer.Feed do
   # and the poller passes it on as a feed that is `ready?`. Its holder takes until nothing is left,
   # which hands the right back. So one process takes at a time, and order holds.
   #
-  # While telemetry watches deliveries, the poller takes and passes the records on as `held`.
+  # While telemetry watches deliveries, the poller takes, and passes the records on as `held`
+  # parcels, which are still bytes.
 
   alias KafkaClient.Consumer.{Events, Poller}
   alias KafkaClient.Native
 
-  @enforce_keys [:port, :topic, :partition, :binaries, :watched, :watched_at]
+  @enforce_keys [:port, :topic, :partition, :binaries, :watched]
   defstruct [ready?: true, held: []] ++ @enforce_keys
 
   @type t :: %__MODULE__{
@@ -20,14 +21,9 @@ defmodule KafkaClient.Consumer.Feed do
           partition: KafkaClient.partition(),
           binaries: :copied | :shared,
           watched: Events.watched(),
-          watched_at: integer,
           ready?: boolean,
-          held: [Poller.kafka_record()]
+          held: [{parcel :: reference, count :: pos_integer, received_at :: integer}]
         }
-
-  # Asking telemetry for its handlers costs as much as some dozens of records, so a reader that
-  # never runs dry asks only every so many milliseconds.
-  @watch_interval 5
 
   # More than any partition may have unacked.
   @all Bitwise.bsl(1, 48)
@@ -39,8 +35,7 @@ defmodule KafkaClient.Consumer.Feed do
       topic: topic,
       partition: partition,
       binaries: binaries,
-      watched: Events.watched(),
-      watched_at: System.monotonic_time(:millisecond)
+      watched: Events.watched()
     }
   end
 
@@ -56,6 +51,9 @@ defmodule KafkaClient.Consumer.Feed do
   @spec pending?(t) :: boolean
   def pending?(feed), do: feed.ready? or feed.held != []
 
+  @spec held_count(t) :: non_neg_integer
+  def held_count(feed), do: feed.held |> Enum.map(&elem(&1, 1)) |> Enum.sum()
+
   @doc "Whether no seek, revoke or stop has voided the feed's records."
   @spec open?(t) :: boolean
   def open?(feed), do: Native.open?(feed.port)
@@ -64,10 +62,8 @@ defmodule KafkaClient.Consumer.Feed do
   @spec take(t, pos_integer | :infinity) :: {[Poller.kafka_record()], t}
   def take(feed, :infinity), do: take(feed, @all)
 
-  def take(%{held: [_ | _]} = feed, most) do
-    {records, held} = if open?(feed), do: Enum.split(feed.held, most), else: {[], []}
-    {records, %{watch(feed) | held: held}}
-  end
+  def take(%{held: [_ | _]} = feed, most),
+    do: if(open?(feed), do: unpack(watch(feed), most), else: {[], %{feed | held: []}})
 
   def take(%{ready?: true} = feed, most) do
     feed = watch(feed)
@@ -76,20 +72,44 @@ defmodule KafkaClient.Consumer.Feed do
 
   def take(feed, _most), do: {[], feed}
 
-  @doc "Takes one chunk, with its telemetry. For the poller, which has other partitions to serve."
-  @spec take_chunk(t) :: {[Poller.kafka_record()], t}
-  def take_chunk(feed) do
-    started = System.monotonic_time()
-    {next, _count, age, tuples} = native_take(feed, @all, [])
-    records = records(tuples, feed)
+  @doc "Takes from one chunk, with its telemetry. For the poller, which has others to serve."
+  @spec take_chunk(t, pos_integer | :infinity) :: {[Poller.kafka_record()], t}
+  def take_chunk(feed, :infinity), do: take_chunk(feed, @all)
 
-    if records != [] and :delivery in feed.watched do
-      in_engine = System.convert_time_unit(age, :nanosecond, :native)
-      Events.delivered(records, in_engine, System.monotonic_time() - started)
-    end
-
-    {records, if(next == :overloaded, do: listen(feed), else: %{feed | ready?: next == :more})}
+  def take_chunk(feed, most) do
+    started = now()
+    {next, _count, age, tuples} = from_port(feed, most, feed.binaries, [])
+    received_at = now()
+    records = records(tuples, [], feed, received_at)
+    if :delivery in feed.watched, do: Events.delivered(records, age, started, received_at)
+    {records, after_turn(feed, next)}
   end
+
+  @doc "As `take_chunk/2`, for a reader. Returns the feed to send it, unless there was no chunk."
+  @spec take_parcel(t) :: {t | nil, t}
+  def take_parcel(%{topic: topic, partition: partition} = feed) do
+    started = now()
+
+    case from_port(feed, @all, :parcel, []) do
+      {next, _count, _age, []} ->
+        {nil, after_turn(feed, next)}
+
+      {next, count, age, [{parcel, labels}]} ->
+        received_at = now()
+
+        labels
+        |> Enum.reduce([], fn {offset, time}, metas ->
+          [%{topic: topic, partition: partition, offset: offset, timestamp: time} | metas]
+        end)
+        |> Events.delivered(age, started, received_at)
+
+        {%{feed | held: [{parcel, count, received_at}], ready?: false}, after_turn(feed, next)}
+    end
+  end
+
+  @doc "Brings `watched` up to date."
+  @spec watch(t) :: t
+  def watch(feed), do: %{feed | watched: Events.watched()}
 
   @doc "Emits the event for the start of these records' processing, if it is watched."
   @spec started(t, [Poller.kafka_record()]) :: :ok
@@ -109,23 +129,36 @@ defmodule KafkaClient.Consumer.Feed do
   """
   @spec redeliver(t, non_neg_integer) :: {non_neg_integer, t}
   def redeliver(feed, age) do
-    Enum.each(feed.held, &Native.retry(feed.port, &1.offset))
-    {Native.redeliver(feed.port, age), %{feed | held: []}}
+    {held, feed} = unpack(feed, @all)
+    Enum.each(held, &Native.retry(feed.port, &1.offset))
+    {Native.redeliver(feed.port, age), feed}
   end
 
   defp take_all(feed, most, tuples) do
-    case native_take(feed, most, tuples) do
-      {:more, count, _age, tuples} when count < most -> take_all(feed, most - count, tuples)
+    case from_port(feed, most, feed.binaries, tuples) do
+      {:more, count, _age, tuples} when count < most ->
+        take_all(feed, most - count, tuples)
+
       # A reader that acks before its next take need not wait for a ring, so it gets that chance.
-      {:overloaded, _count, _age, []} -> {[], listen(feed)}
-      {next, _count, _age, tuples} -> {records(tuples, feed), %{feed | ready?: next != :wait}}
+      {:overloaded, _count, _age, []} ->
+        {[], listen(feed)}
+
+      {next, _count, _age, tuples} ->
+        {records(tuples, [], feed, now()), %{feed | ready?: next != :wait}}
     end
   end
 
-  defp native_take(%{port: port, binaries: binaries} = feed, most, tuples) do
-    taken =
-      with {:heavy, _, _, _} <- Native.take(port, most, binaries, tuples),
-           do: Native.take_heavy(port, most, binaries, tuples)
+  defp unpack(%{held: [{parcel, left, received_at} | later]} = feed, most) when most > 0 do
+    {_next, count, _age, tuples} = native_take(parcel, most, feed.binaries, [])
+    held = if count == left, do: later, else: [{parcel, left - count, received_at} | later]
+    {more, feed} = unpack(%{feed | held: held}, most - count)
+    {records(tuples, more, feed, received_at), feed}
+  end
+
+  defp unpack(feed, _most), do: {[], feed}
+
+  defp from_port(feed, most, form, tail) do
+    taken = native_take(feed.port, most, form, tail)
 
     with {:overloaded, count, _, _} when count > 0 <- taken,
          do: Events.flow(:pause, key(feed), :load)
@@ -133,21 +166,24 @@ defmodule KafkaClient.Consumer.Feed do
     taken
   end
 
+  defp native_take(source, most, form, tail) do
+    with {:heavy, _, _, _} <- Native.take(source, most, form, tail),
+         do: Native.take_heavy(source, most, form, tail)
+  end
+
+  defp after_turn(feed, :overloaded), do: listen(feed)
+  defp after_turn(feed, next), do: %{feed | ready?: next == :more}
+
   defp listen(feed) do
     Native.listen(feed.port)
     %{feed | ready?: false}
   end
 
-  defp watch(feed) do
-    now = System.monotonic_time(:millisecond)
+  defp now, do: System.monotonic_time()
 
-    if now - feed.watched_at < @watch_interval,
-      do: feed,
-      else: %{feed | watched: Events.watched(), watched_at: now}
-  end
-
-  defp records(tuples, %{port: port, topic: topic, partition: partition}),
-    do: records(tuples, [], port, topic, partition, System.monotonic_time())
+  # The tuples come last first, and go in front of `records`.
+  defp records(tuples, records, %{port: port, topic: topic, partition: partition}, now),
+    do: records(tuples, records, port, topic, partition, now)
 
   defp records([], records, _port, _topic, _partition, _now), do: records
 

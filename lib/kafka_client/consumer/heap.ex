@@ -7,7 +7,12 @@ defmodule KafkaClient.Consumer.Heap do
   # Collecting just after the batch costs almost nothing, and the next batch, in whichever process,
   # reuses memory that is still in the CPU's cache.
 
-  # Fewer records do not repay two collections.
+  alias KafkaClient.Consumer.Poller
+
+  @typedoc "What records leave to collect: one for each, and one for each 512 bytes of values."
+  @type load :: non_neg_integer
+
+  # Less does not repay two collections.
   @bulk 32
 
   # A record takes about 35 words, counting the tuple that it is made from. Past 512 KiB the VM
@@ -15,11 +20,18 @@ defmodule KafkaClient.Consumer.Heap do
   @heap_words 46_000
   @binary_words 1_000_000
 
-  @doc "Runs `work`, which is likely to make and use up about `count` records."
-  @spec with_room(non_neg_integer, (-> result)) :: result when result: var
-  def with_room(count, work) when count < @bulk, do: work.()
+  @doc "An estimate from the first record, since a walk would cost more than it can save."
+  @spec load([Poller.kafka_record()]) :: load
+  def load([]), do: 0
 
-  def with_room(_count, work) do
+  def load([first | _] = records),
+    do: length(records) * (1 + div(byte_size(first.value || ""), 512))
+
+  @doc "Runs `work`, which is likely to make and use up records of about this load."
+  @spec with_room(load | :unknown, (-> result)) :: result when result: var
+  def with_room(load, work) when is_integer(load) and load < @bulk, do: work.()
+
+  def with_room(_load, work) do
     usual = resize({@heap_words, @binary_words})
     result = work.()
     resize(usual)

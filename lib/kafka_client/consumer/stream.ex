@@ -26,6 +26,9 @@ defmodule KafkaClient.Consumer.Stream do
 
   @schema Keyword.delete(Poller.schema(), :processor)
 
+  # The heap is the user's, and each of its collections copies the records that are still to come.
+  @burst 64
+
   @doc """
   Takes the options of `KafkaClient.Consumer.Poller`, except `:processor`. Give it a `:name` to
   pause, seek or commit.
@@ -33,9 +36,10 @@ defmodule KafkaClient.Consumer.Stream do
   @spec new([Poller.option()]) :: Enumerable.t()
   def new(options) do
     settings = Settings.new!(options, @schema)
+    most = if settings.delivery == :records, do: @burst, else: :infinity
 
     fn -> start(settings) end
-    |> Stream.resource(&next/1, &stop/1)
+    |> Stream.resource(&next(&1, most), &stop/1)
     |> Stream.flat_map(&notifications(&1, settings.delivery))
   end
 
@@ -44,10 +48,10 @@ defmodule KafkaClient.Consumer.Stream do
     {poller, monitor, Feeds.new()}
   end
 
-  defp next({poller, monitor, feeds}) do
+  defp next({poller, monitor, feeds}, most) do
     receive do
       {^poller, {:feed, feed}} ->
-        next({poller, monitor, Feeds.put(feeds, feed)})
+        next({poller, monitor, Feeds.put(feeds, feed)}, most)
 
       {^poller, {:unassigned, partitions} = notification} ->
         {[notification], {poller, monitor, Feeds.drop(feeds, partitions)}}
@@ -59,8 +63,8 @@ defmodule KafkaClient.Consumer.Stream do
         exit(reason)
     after
       if(Feeds.pending?(feeds), do: 0, else: :infinity) ->
-        case Feeds.take(feeds, :infinity) do
-          {:empty, feeds} -> next({poller, monitor, feeds})
+        case Feeds.take(feeds, most) do
+          {:empty, feeds} -> next({poller, monitor, feeds}, most)
           {records, feed, feeds} -> {[{feed, records}], {poller, monitor, feeds}}
         end
     end

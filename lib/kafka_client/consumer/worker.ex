@@ -10,7 +10,7 @@ defmodule KafkaClient.Consumer.Worker do
   alias KafkaClient.Consumer.{Backoff, Events, Feed, Heap}
 
   @enforce_keys [:handler, :max_batch_size, :on_error]
-  defstruct [feed: nil, last_count: 0] ++ @enforce_keys
+  defstruct [feed: nil, last_load: :unknown] ++ @enforce_keys
 
   @type options :: %{
           handler: Consumer.handler(),
@@ -43,8 +43,12 @@ defmodule KafkaClient.Consumer.Worker do
 
   # The next batch waits for a timeout of 0, so that no message is ever behind it.
   @impl true
-  def handle_info(:timeout, %{feed: %Feed{}} = state),
-    do: continue(Heap.with_room(state.last_count, fn -> handle_batch(state) end))
+  def handle_info(:timeout, %{feed: %Feed{}} = state) do
+    state = Heap.with_room(state.last_load, fn -> handle_batch(state) end)
+    # Preempted in mid-batch, each of thousands of workers would hold one while the others run.
+    if Feed.pending?(state.feed), do: :erlang.yield()
+    continue(state)
+  end
 
   def handle_info({__MODULE__, {:feed, feed}}, state),
     do: continue(%{state | feed: Feed.merge(state.feed, feed)})
@@ -64,7 +68,7 @@ defmodule KafkaClient.Consumer.Worker do
         %{state | feed: feed}
 
       {records, feed} ->
-        state = %{state | feed: feed, last_count: length(records)}
+        state = %{state | feed: feed, last_load: Heap.load(records)}
         Feed.started(feed, records)
         run(records, state, 0)
         state

@@ -65,7 +65,7 @@ defmodule KafkaClient.Pipeline.Redelivery do
   @spec downstream?(t, Feed.t()) :: boolean
   def downstream?(state, feed) do
     {out, _first} = Native.outstanding(feed.port)
-    out > length(feed.held) + Retries.waiting(state.retries, feed.port)
+    out > Feed.held_count(feed) + Retries.waiting(state.retries, feed.port)
   end
 
   @spec handle(t, event, Feeds.t()) :: {t, Feeds.t()}

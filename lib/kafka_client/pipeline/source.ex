@@ -11,7 +11,7 @@ defmodule KafkaClient.Pipeline.Source do
   alias KafkaClient.Pipeline.{Drains, Redelivery}
 
   @enforce_keys [:poller, :notify, :drain, :feeds, :redelivery]
-  defstruct [drains: %Drains{}, demand: 0, last_count: 0, halted?: false] ++ @enforce_keys
+  defstruct [drains: %Drains{}, demand: 0, last_load: 0, halted?: false] ++ @enforce_keys
 
   @type t :: %__MODULE__{
           poller: pid,
@@ -21,15 +21,18 @@ defmodule KafkaClient.Pipeline.Source do
           redelivery: Redelivery.t(),
           drains: Drains.t(),
           demand: integer,
-          last_count: non_neg_integer,
+          last_load: Heap.load(),
           halted?: boolean
         }
 
   @typedoc "Records of one partition, in offset order."
   @type run :: {Feed.t(), [Poller.kafka_record(), ...]}
 
-  # So many records fill enough of the heap that the next take might not fit beside them.
+  # Such a load fills enough of the heap that the next take might not fit beside it.
   @bulk 200
+
+  # More would leave the CPU's cache before it is sent, so it waits for the stage's next callback.
+  @most_load 1500
 
   @doc "Starts the calling stage's poller. The stage must pass on its messages, and call `stop/1`."
   @spec start_link(Settings.t()) :: t
@@ -56,15 +59,11 @@ defmodule KafkaClient.Pipeline.Source do
 
   def take(source) do
     # The last records have been sent by now, so this copies none. One in mid-take would.
-    if source.last_count >= @bulk, do: :erlang.garbage_collect(self(), type: :minor)
+    if source.last_load >= @bulk, do: :erlang.garbage_collect(self(), type: :minor)
 
-    case take_runs(source.feeds, source.demand, []) do
-      {[], feeds, _demand} ->
-        {[], %{source | feeds: feeds, last_count: 0}}
-
-      {runs, feeds, demand} ->
-        source = %{source | feeds: feeds, demand: demand, last_count: source.demand - demand}
-        {runs, %{source | redelivery: Redelivery.watch(source.redelivery)}}
+    case take_runs(%{source | last_load: 0}, []) do
+      {[], source} -> {[], source}
+      {runs, source} -> {runs, %{source | redelivery: Redelivery.watch(source.redelivery)}}
     end
   end
 
@@ -123,16 +122,25 @@ defmodule KafkaClient.Pipeline.Source do
 
   def handle_info(source, _other), do: {:ok, source}
 
-  defp take_runs(feeds, demand, runs) when demand <= 0, do: {Enum.reverse(runs), feeds, demand}
+  defp take_runs(source, runs) when source.demand <= 0, do: {Enum.reverse(runs), source}
 
-  defp take_runs(feeds, demand, runs) do
-    case Feeds.take(feeds, demand) do
+  defp take_runs(source, runs) when source.last_load >= @most_load do
+    send(self(), {__MODULE__, :take_again})
+    {Enum.reverse(runs), source}
+  end
+
+  defp take_runs(source, runs) do
+    case Feeds.take(source.feeds, source.demand) do
       {:empty, feeds} ->
-        {Enum.reverse(runs), feeds, demand}
+        {Enum.reverse(runs), %{source | feeds: feeds}}
 
       {records, feed, feeds} ->
         Feed.started(feed, records)
-        take_runs(feeds, demand - length(records), [{feed, records} | runs])
+        {demand, load} = {source.demand - length(records), source.last_load + Heap.load(records)}
+
+        take_runs(%{source | feeds: feeds, demand: demand, last_load: load}, [
+          {feed, records} | runs
+        ])
     end
   end
 

@@ -83,6 +83,43 @@ defmodule KafkaClient.Consumer.TelemetryTest do
       end
     end
 
+    test "a backlog has each event once, in order, for one handler or two", context do
+      %{cluster: cluster, servers: servers} = context
+      topic = create_topic!(cluster)
+      values = for n <- 1..400, do: String.duplicate("#{n}", 40)
+      Java.produce(cluster, topic, values, compression: :lz4)
+      watch_events([@queue_start, @queue_stop])
+      test = self()
+      options = [servers: servers, subscriptions: [topic], handler: &send(test, &1)]
+
+      for handlers <- 1..2 do
+        if handlers == 2, do: attach!(@queue_start, &__MODULE__.ignore/4)
+        start_supervised!({KafkaClient.Consumer, [max_batch_size: 150] ++ options}, id: handlers)
+        assert_receive :caught_up
+
+        batches = handled_batches()
+        assert Enum.all?(batches, &(length(&1) <= 150))
+        assert for(batch <- batches, record <- batch, do: record.value) == values
+
+        for record <- Enum.concat(batches) do
+          assert_received {:event, _, @queue_start, %{monotonic_time: began}, start_meta}
+          assert_received {:event, _, @queue_stop, _, stop_meta}
+          assert began == record.received_at
+          assert start_meta == Poller.telemetry_meta(record) and stop_meta == start_meta
+        end
+
+        refute_received {:event, _, _, _, _}
+      end
+    end
+
+    @tag :capture_log
+    test "a handler that fails in a backlog is detached, and no record is lost", context do
+      attach!(@queue_start, &__MODULE__.fail/4)
+      topic = seeded_topic!(context.cluster, 400)
+      assert context.cluster |> start_poller!([topic]) |> consume_all() |> length() == 400
+      assert :telemetry.list_handlers([:kafka_client, :consumer | @queue_start]) == []
+    end
+
     test "a handler that is attached while one is busy sees the next record", context do
       topic = seeded_topic!(context.cluster, 1)
       test = self()
@@ -201,4 +238,19 @@ defmodule KafkaClient.Consumer.TelemetryTest do
   end
 
   def ignore(_event, _measurements, _metadata, nil), do: :ok
+  def fail(_event, _measurements, %{offset: offset}, nil), do: true = offset < 100
+
+  defp handled_batches do
+    receive do
+      {:records, records} -> [records | handled_batches()]
+    after
+      0 -> []
+    end
+  end
+
+  defp attach!(event, handler) do
+    id = make_ref()
+    :ok = :telemetry.attach(id, [:kafka_client, :consumer | event], handler, nil)
+    on_exit(fn -> :telemetry.detach(id) end)
+  end
 end

@@ -9,20 +9,26 @@ defmodule KafkaClient.Consumer.Poller.Server do
 
   alias KafkaClient.{Engine, Native}
   alias KafkaClient.Consumer.{Feed, Heap, Settings}
+  alias KafkaClient.Consumer.Poller.Pace
 
-  @enforce_keys [:client, :processor, :delivery, :binaries]
-  defstruct [last_count: 0] ++ @enforce_keys
+  @enforce_keys [:client, :processor, :delivery, :binaries, :turns, :pace]
+  defstruct [last_load: 0] ++ @enforce_keys
 
   @type t :: %__MODULE__{
           client: Native.client() | nil,
           processor: pid,
           delivery: :records | :batches | :feeds,
           binaries: :copied | :shared,
-          last_count: non_neg_integer
+          turns: :queue.queue(Feed.t()),
+          pace: Pace.t(),
+          last_load: Heap.load()
         }
 
   # The engine gives up on its brokers sooner. This is for an engine that does not answer at all.
   @stop_timeout 4800
+
+  # This many single messages, with the heaps at both ends, fit a core's own cache.
+  @burst 128
 
   @doc "An idle process would keep its last records' binaries, as nothing makes it collect them."
   @spec process_options(GenServer.name() | nil) :: GenServer.options()
@@ -80,13 +86,14 @@ defmodule KafkaClient.Consumer.Poller.Server do
     Process.flag(:trap_exit, true)
     Process.monitor(settings.processor)
     client = Native.consumer_start(settings.config, settings.subscriptions, settings)
-    {:ok, struct(__MODULE__, Map.put(settings, :client, client))}
+    fields = Map.merge(settings, %{client: client, turns: :queue.new(), pace: Pace.new(now())})
+    {:ok, struct(__MODULE__, fields)}
   end
 
   @impl true
   def handle_call({:control, request}, from, state) do
     control(request, from, state.client)
-    {:noreply, state}
+    serve(state)
   end
 
   @impl true
@@ -95,33 +102,26 @@ defmodule KafkaClient.Consumer.Poller.Server do
 
   def handle_cast({:release, partitions}, state) do
     Native.consumer_release(state.client, partitions)
-    {:noreply, state}
+    serve(state)
   end
 
   @impl true
-  def handle_info({:engine, {:ready, port, topic, partition}} = ring, state) do
+  def handle_info({:engine, {:ready, port, topic, partition}}, state) do
     feed = Feed.new(port, {topic, partition}, state.binaries)
-
-    if state.delivery == :feeds and :delivery not in feed.watched do
-      # A ring that we sent ourselves may have been overtaken by a seek's.
-      if Feed.open?(feed), do: send(state.processor, {self(), {:feed, feed}})
-      {:noreply, state}
-    else
-      {count, more?} = Heap.with_room(state.last_count, fn -> deliver(feed, state) end)
-      # Through the mailbox, so that other partitions and calls get their turn.
-      if more?, do: send(self(), ring)
-      {:noreply, %{state | last_count: count}}
-    end
+    serve(%{state | turns: :queue.in(feed, state.turns)})
   end
+
+  def handle_info({:engine, {:acked, port}}, state),
+    do: serve(%{state | pace: Pace.acked(state.pace, port, now())})
 
   def handle_info({:engine, {:notify, notification}}, state) do
     send(state.processor, {self(), notification})
-    {:noreply, state}
+    serve(state)
   end
 
   def handle_info({:engine, message}, state) do
     case Engine.handle(message, :consumer) do
-      :ok -> {:noreply, state}
+      :ok -> serve(state)
       {:stop, reason} -> {:stop, reason, %{state | client: nil}}
     end
   end
@@ -131,7 +131,7 @@ defmodule KafkaClient.Consumer.Poller.Server do
 
   # Exits are trapped only to commit before going down, so they have their usual effect.
   def handle_info({:EXIT, _, reason}, state) when reason != :normal, do: {:stop, reason, state}
-  def handle_info(_other, state), do: {:noreply, state}
+  def handle_info(_other, state), do: serve(state)
 
   @impl true
   def terminate(_reason, %{client: nil}), do: :ok
@@ -140,7 +140,7 @@ defmodule KafkaClient.Consumer.Poller.Server do
     Native.consumer_stop(state.client)
 
     Engine.await_stop(@stop_timeout, fn message ->
-      unless elem(message, 0) in [:ready, :notify], do: Engine.handle(message, :consumer)
+      unless elem(message, 0) in [:ready, :acked, :notify], do: Engine.handle(message, :consumer)
     end)
   end
 
@@ -157,20 +157,52 @@ defmodule KafkaClient.Consumer.Poller.Server do
     GenServer.reply(from, :ok)
   end
 
-  defp deliver(feed, state) do
-    {records, feed} = Feed.take_chunk(feed)
-    send_records(records, state.delivery, state.processor, feed)
-    {length(records), feed.ready?}
+  # One turn at a time, so that other partitions and calls get theirs.
+  defp serve(state) do
+    with {{:value, feed}, turns} <- :queue.out(state.turns),
+         {:go, pace} <- Pace.check(state.pace, state.processor, now()) do
+      {:noreply, take_turn(Feed.watch(feed), %{state | turns: turns, pace: pace}), 0}
+    else
+      {:empty, _turns} -> {:noreply, state}
+      {wait, pace} -> {:noreply, %{state | pace: pace}, wait}
+    end
   end
 
-  defp send_records([], _delivery, _to, _feed), do: :ok
-  defp send_records(records, :batches, to, _feed), do: send(to, {self(), {:records, records}})
+  defp take_turn(feed, %{delivery: :feeds} = state) do
+    {passed, kept} =
+      cond do
+        :delivery in feed.watched -> Feed.take_parcel(feed)
+        # A seek may have closed it while it waited for its turn.
+        Feed.open?(feed) -> {feed, %{feed | ready?: false}}
+        true -> {nil, %{feed | ready?: false}}
+      end
 
-  defp send_records(records, :feeds, to, feed),
-    do: send(to, {self(), {:feed, %{feed | held: records, ready?: false}}})
+    if passed, do: send(state.processor, {self(), {:feed, passed}})
+    requeue(state, kept)
+  end
 
-  defp send_records([record | records], :records, to, feed) do
+  defp take_turn(feed, state) do
+    state = Heap.with_room(state.last_load, fn -> deliver(feed, state) end)
+    %{state | pace: Pace.sent(state.pace, now())}
+  end
+
+  defp deliver(feed, %{delivery: delivery} = state) do
+    {records, feed} = Feed.take_chunk(feed, if(delivery == :records, do: @burst, else: :infinity))
+    pace = Pace.expect(state.pace, records)
+    send_records(records, delivery, state.processor)
+    requeue(%{state | pace: pace, last_load: Heap.load(records)}, feed)
+  end
+
+  defp requeue(state, %{ready?: false}), do: state
+  defp requeue(state, feed), do: %{state | turns: :queue.in(feed, state.turns)}
+
+  defp send_records([], _delivery, _to), do: :ok
+  defp send_records(records, :batches, to), do: send(to, {self(), {:records, records}})
+
+  defp send_records([record | records], :records, to) do
     send(to, {self(), {:record, record}})
-    send_records(records, :records, to, feed)
+    send_records(records, :records, to)
   end
+
+  defp now, do: System.monotonic_time(:microsecond)
 end

@@ -27,5 +27,5 @@ pub use fetch::{Fetch, Lane};
 pub use fetcher::{Fetcher, Options};
 pub use jobs::{Cut, EpochCheck, JobId, Lookup};
 pub use output::{Notification, Output, Stats};
-pub use queue::{Limits, Next, Queue, SharedQueue, Taken};
+pub use queue::{Acked, Limits, Next, Queue, SharedQueue, Taken};
 pub use subscriptions::{Subscription, Subscriptions};

@@ -42,6 +42,8 @@ pub struct Queue {
     listening: bool,
     /// The chunks were dropped, and none is accepted until the fetcher has seen that.
     rewound: bool,
+    /// The record whose ack the reader wants to hear of.
+    awaited: Option<Offset>,
     wake: Wake,
     signal: bool,
 }
@@ -87,6 +89,14 @@ pub enum Next {
     Wait,
 }
 
+/// What an ack brought about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Acked {
+    pub resumed: bool,
+    /// It covered the record that [`Queue::await_ack`] last named.
+    pub awaited: bool,
+}
+
 impl Queue {
     pub(super) fn new(limits: Limits, paused: bool) -> Self {
         Self {
@@ -99,6 +109,7 @@ impl Queue {
             stopped: false,
             listening: false,
             rewound: false,
+            awaited: None,
             wake: Wake::default(),
             signal: false,
         }
@@ -127,16 +138,20 @@ impl Queue {
         self.signal_if_low();
     }
 
-    /// Returns whether this ack resumed delivery.
-    pub fn ack(&mut self, offsets: RangeInclusive<Offset>) -> bool {
+    pub fn await_ack(&mut self, offset: Offset) {
+        self.awaited = Some(offset);
+    }
+
+    pub fn ack(&mut self, offsets: RangeInclusive<Offset>) -> Acked {
         let was_overloaded = self.overloaded;
+        let awaited = self.awaited.take_if(|offset| offsets.contains(offset)).is_some();
         self.ledger.ack(offsets);
         self.settle();
         let resumed = was_overloaded && !self.overloaded;
         if resumed {
             self.signal_if_low();
         }
-        resumed
+        Acked { resumed, awaited }
     }
 
     /// Fetches the records again that have been unacked for at least `age`. They are delivered
@@ -365,6 +380,16 @@ mod tests {
 
         queue.ack(3..=9);
         assert_eq!(queue.outstanding(), (0, None));
+    }
+
+    #[test]
+    fn the_awaited_ack_is_reported_once() {
+        let mut queue = with_ten_out();
+        queue.await_ack(7);
+        assert_eq!(
+            [0..=6, 8..=9, 6..=7, 7..=7].map(|it| queue.ack(it).awaited),
+            [false, false, true, false]
+        );
     }
 
     #[test]

@@ -88,13 +88,13 @@ impl Chunk {
 
     /// Each record's offset and the length of its value, which is 0 for null.
     #[inline]
-    pub fn marks(&self) -> impl DoubleEndedIterator<Item = (Offset, u32)> + ExactSizeIterator {
+    pub fn marks(&self) -> impl ExactSizeIterator<Item = (Offset, u32)> {
         self.entries().iter().map(|entry| (entry.offset, entry.value.len.max(0) as u32))
     }
 
     /// The records in runs that lie side by side in memory, each with exactly its encoded bytes.
     #[inline]
-    pub fn segments(&self) -> impl DoubleEndedIterator<Item = (&[u8], Records<'_>)> {
+    pub fn segments(&self) -> impl Iterator<Item = (&[u8], Records<'_>)> {
         self.runs().map(|run| (self.encoded(run), Records::new(run, &self.store.buffers)))
     }
 
@@ -135,18 +135,25 @@ impl Chunk {
     /// Copies its records out of the response, so that the response can be freed. Further calls
     /// do nothing.
     pub fn detach(&mut self, pool: &Pool) {
-        if !self.store.attached {
-            return;
+        if self.store.attached {
+            *self = self.copying(|buffer| buffer == FRAME, pool);
         }
+    }
+
+    /// The same records in memory of their own, which no pool counts.
+    pub fn copy(&self) -> Self {
+        self.copying(|_| true, &Pool::default())
+    }
+
+    /// Gathers the records of the chosen buffers in a new frame, and shares the other buffers.
+    fn copying(&self, chosen: impl Fn(u32) -> bool, pool: &Pool) -> Self {
         let mut index = Index::new(Bytes::new());
         index.entries.reserve_exact(self.len());
         index.size = self.size;
         let (mut pieces, mut copied) = (Vec::new(), 0);
         for run in self.runs() {
-            if run[0].buffer == FRAME {
-                // Only records are copied, so each run moves towards the front.
-                let shift = run[0].start - copied;
-                index.entries.extend(run.iter().map(|entry| entry.shifted_down(shift)));
+            if chosen(run[0].buffer) {
+                index.entries.extend(run.iter().map(|entry| entry.moved(run[0].start, copied)));
                 pieces.push(self.encoded(run));
                 copied += self.encoded(run).len() as u32;
             } else {
@@ -159,7 +166,7 @@ impl Chunk {
             [piece] => pool.copy(piece),
             _ => pool.copy(&pieces.concat()),
         };
-        *self = Self::new(index, false, self.epoch, self.end, pool);
+        Self::new(index, false, self.epoch, self.end, pool)
     }
 
     #[inline]
@@ -168,7 +175,7 @@ impl Chunk {
     }
 
     #[inline]
-    fn runs(&self) -> impl DoubleEndedIterator<Item = &[Entry]> {
+    fn runs(&self) -> impl Iterator<Item = &[Entry]> {
         self.entries().chunk_by(Entry::adjoins)
     }
 

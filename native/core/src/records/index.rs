@@ -33,12 +33,12 @@ pub(super) struct Entry {
 }
 
 impl Entry {
-    /// The same record, this many bytes nearer the start of its buffer.
-    pub fn shifted_down(mut self, bytes: u32) -> Self {
+    /// The same record, once the bytes at `from` in its buffer are at `to` in the frame.
+    pub fn moved(mut self, from: u32, to: u32) -> Self {
         for place in [&mut self.start, &mut self.key.end, &mut self.value.end, &mut self.end] {
-            *place -= bytes;
+            *place = *place - from + to;
         }
-        self
+        Self { buffer: FRAME, ..self }
     }
 
     #[inline]

@@ -99,12 +99,4 @@ impl<'a> Iterator for Records<'a> {
     }
 }
 
-impl<'a> DoubleEndedIterator for Records<'a> {
-    #[inline(always)]
-    fn next_back(&mut self) -> Option<Record<'a>> {
-        let entry = self.entries.next_back()?;
-        Some(self.view(entry))
-    }
-}
-
 impl ExactSizeIterator for Records<'_> {}

@@ -130,16 +130,17 @@ fn every_view_of_a_chunk_agrees_through_splits_and_detaching() {
 fn checked_views(chunk: &Chunk) -> Vec<Owned> {
     let records = owned(chunk);
     let mark = |record: &Owned| (record.offset, record.value.as_ref().map_or(0, Vec::len) as u32);
+    assert_eq!(owned(&chunk.copy()), records);
     assert!(chunk.marks().eq(records.iter().map(mark)));
     assert_eq!(chunk.segments().map(|(bytes, _)| bytes.len()).sum::<usize>(), chunk.bytes());
-    let mut backwards = records.iter().rev();
-    for (bytes, segment) in chunk.segments().rev() {
-        for record in segment.rev() {
+    let mut expected = records.iter();
+    for (bytes, segment) in chunk.segments() {
+        for record in segment {
             assert!(record.key.iter().chain(&record.value).all(|field| lies_within(field, bytes)));
-            assert_eq!(Some(&record.into()), backwards.next());
+            assert_eq!(Some(&record.into()), expected.next());
         }
     }
-    assert_eq!(backwards.next(), None);
+    assert_eq!(expected.next(), None);
     records
 }
 

@@ -1,8 +1,10 @@
 //! Starts and controls a consumer.
 
+mod parcel;
 mod ports;
 mod records;
 mod subscriptions;
+mod take;
 
 use std::time::Duration;
 

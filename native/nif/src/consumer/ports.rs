@@ -1,4 +1,4 @@
-//! The open ports, and the NIFs that take and ack through them.
+//! The open ports, and the NIFs that ack through them.
 //!
 //! A record names its port by an integer, not by a resource: copying a resource to another process
 //! costs an atomic count and work for the collector, and would be paid for every record.
@@ -7,24 +7,16 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use kafka_core::consumer::{Next, Taken};
 use kafka_runtime::consumer::{Port, PortId};
 use parking_lot::RwLock;
 use rustler::{Atom, Encoder, Env, Term};
 
-use super::records::{self, Binaries};
 use crate::mailbox::Mailbox;
 use crate::terms::Ex;
 
 mod atoms {
-    rustler::atoms! { ok, ready, resumed, more, heavy, overloaded, wait }
+    rustler::atoms! { ok, ready, acked, resumed }
 }
-
-/// A heavier chunk could take over a millisecond to copy, and is left to a dirty scheduler.
-const HEAVIEST: usize = 768 * 1024;
-
-/// About how much weight a scheduler turns into terms in 1% of its time slice.
-const WEIGHT_PER_PERCENT: usize = 16 * 1024;
 
 /// Schedulers that work on different partitions should not meet at one lock.
 const SHARDS: usize = 64;
@@ -75,47 +67,8 @@ impl Encoder for Ex<&Port> {
     }
 }
 
-/// Returns `{next, count, nanoseconds since the fetch, records}`, with the records put in front of
-/// `tail`, last first.
-#[rustler::nif]
-fn take<'a>(env: Env<'a>, id: PortId, most: usize, binaries: Binaries, tail: Term<'a>) -> Term<'a> {
-    take_up_to(HEAVIEST, env, id, most, binaries, tail)
-}
-
-#[rustler::nif(schedule = "DirtyCpu")]
-fn take_heavy<'a>(
-    env: Env<'a>,
-    id: PortId,
-    most: usize,
-    binaries: Binaries,
-    tail: Term<'a>,
-) -> Term<'a> {
-    take_up_to(usize::MAX, env, id, most, binaries, tail)
-}
-
-fn take_up_to<'a>(
-    heaviest: usize,
-    env: Env<'a>,
-    id: PortId,
-    most: usize,
-    binaries: Binaries,
-    tail: Term<'a>,
-) -> Term<'a> {
-    let port = shard(id).read().get(&id).map(|(port, _)| port.clone());
-    let Some(port) = port else { return (atoms::wait(), 0, 0, tail).encode(env) };
-    port.take(most, heaviest, |Taken { chunk, next }| {
-        let next = match next {
-            Next::More => atoms::more(),
-            Next::Heavy => atoms::heavy(),
-            Next::Overloaded => atoms::overloaded(),
-            Next::Wait => atoms::wait(),
-        };
-        let Some((chunk, fetched_at)) = chunk else { return (next, 0, 0, tail).encode(env) };
-        let age = fetched_at.elapsed().as_nanos() as u64;
-        let percent = (chunk.weight() / WEIGHT_PER_PERCENT).clamp(1, 100);
-        rustler::schedule::consume_timeslice(env, percent as i32);
-        (next, chunk.len(), age, records::prepend(env, &chunk, binaries, tail)).encode(env)
-    })
+pub fn find(id: PortId) -> Option<Arc<Port>> {
+    shard(id).read().get(&id).map(|(port, _)| port.clone())
 }
 
 #[rustler::nif]
@@ -132,11 +85,22 @@ fn listen(env: Env, id: PortId) {
 fn ack(env: Env, id: PortId, first: i64, last: i64) -> Atom {
     let shard = shard(id).read();
     let Some((port, owner)) = shard.get(&id) else { return atoms::ok() };
-    let acked = port.ack(first..=last);
-    if acked.ring {
+    let (acked, ring) = port.ack(first..=last);
+    if ring {
         owner.send_from(env, Ex(&**port));
     }
+    if acked.awaited {
+        owner.send_from(env, (atoms::acked(), id));
+    }
     if acked.resumed { atoms::resumed() } else { atoms::ok() }
+}
+
+/// The owner gets `{:acked, port}` when this record is acked, unless it has named another by then.
+#[rustler::nif]
+fn report_ack(id: PortId, offset: i64) {
+    if let Some((port, _)) = shard(id).read().get(&id) {
+        port.await_ack(offset);
+    }
 }
 
 #[rustler::nif]

@@ -6,35 +6,37 @@
 use kafka_core::records::{Chunk, Record};
 use rustler::sys::enif_make_tuple_from_array;
 use rustler::types::atom::nil;
-use rustler::{Binary, Encoder, Env, NewBinary, NifUnitEnum, Term};
+use rustler::{Binary, Encoder, Env, NewBinary, Term};
 
 /// Up to this size a binary lives on the process heap, and sharing it would only cost more.
 const LARGEST_ON_HEAP: usize = 64;
 
-#[derive(Clone, Copy, NifUnitEnum)]
-#[rustler(decode)]
-pub enum Binaries {
-    /// Each key and value owns its bytes.
-    Copied,
-    /// Keys and values are parts of one binary per batch, which any of them keeps alive.
-    Shared,
+/// Puts the chunk's records in front of `list`, last first. Each key and value owns its bytes.
+pub fn copied<'a>(env: Env<'a>, chunk: &Chunk, list: Term<'a>) -> Term<'a> {
+    let terms = Terms::new(env);
+    terms.prepend(chunk.records(), list, |bytes| terms.copy(bytes))
 }
 
-/// Puts the chunk's records in front of `list`, last first.
-pub fn prepend<'a>(env: Env<'a>, chunk: &Chunk, binaries: Binaries, list: Term<'a>) -> Term<'a> {
-    let terms = Terms { env, nil: nil().to_term(env), empty: Term::list_new_empty(env) };
-    match binaries {
-        Binaries::Copied => terms.prepend(chunk.records(), list, |bytes| terms.copy(bytes)),
-        Binaries::Shared => chunk.segments().fold(list, |list, (segment, records)| {
-            let parent = Binary::from(NewBinary::from_slice(env, segment));
-            terms.prepend(records, list, |bytes| {
-                let start = bytes.as_ptr().addr().wrapping_sub(segment.as_ptr().addr());
-                let part = (bytes.len() > LARGEST_ON_HEAP)
-                    .then(|| parent.make_subbinary(start, bytes.len()));
-                part.and_then(Result::ok).map_or_else(|| terms.copy(bytes), Term::from)
-            })
-        }),
-    }
+/// As [`copied`], but keys and values are parts of one binary per batch, and keep it alive.
+pub fn shared<'a>(env: Env<'a>, chunk: &Chunk, list: Term<'a>) -> Term<'a> {
+    let terms = Terms::new(env);
+    chunk.segments().fold(list, |list, (segment, records)| {
+        let parent = Binary::from(NewBinary::from_slice(env, segment));
+        terms.prepend(records, list, |bytes| {
+            let start = bytes.as_ptr().addr().wrapping_sub(segment.as_ptr().addr());
+            let part =
+                (bytes.len() > LARGEST_ON_HEAP).then(|| parent.make_subbinary(start, bytes.len()));
+            part.and_then(Result::ok).map_or_else(|| terms.copy(bytes), Term::from)
+        })
+    })
+}
+
+/// Each record's `{offset, timestamp}`, last first.
+pub fn labels<'a>(env: Env<'a>, chunk: &Chunk) -> Term<'a> {
+    let terms = Terms::new(env);
+    chunk.records().fold(terms.empty, |list, record| {
+        list.list_prepend(terms.tuple([record.offset.encode(env), record.timestamp.encode(env)]))
+    })
 }
 
 struct Terms<'a> {
@@ -44,6 +46,10 @@ struct Terms<'a> {
 }
 
 impl<'a> Terms<'a> {
+    fn new(env: Env<'a>) -> Self {
+        Self { env, nil: nil().to_term(env), empty: Term::list_new_empty(env) }
+    }
+
     #[inline]
     fn prepend<'r>(
         &self,

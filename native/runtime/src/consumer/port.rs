@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use kafka_core::consumer::{Queue, SharedQueue, Taken};
+use kafka_core::consumer::{Acked, Queue, SharedQueue, Taken};
 use kafka_core::{Offset, TopicPartition};
 use once_cell::sync::Lazy;
 
@@ -22,12 +22,6 @@ pub struct Port {
     pub partition: TopicPartition,
     queue: SharedQueue,
     fetcher: Fetcher,
-}
-
-pub struct Acked {
-    /// The caller must tell the reader to take again.
-    pub ring: bool,
-    pub resumed: bool,
 }
 
 impl Port {
@@ -51,9 +45,13 @@ impl Port {
         self.change(Queue::listen).1
     }
 
-    pub fn ack(&self, offsets: RangeInclusive<Offset>) -> Acked {
-        let (resumed, ring) = self.change(|queue| queue.ack(offsets));
-        Acked { ring, resumed }
+    /// Also returns whether the caller must ring.
+    pub fn ack(&self, offsets: RangeInclusive<Offset>) -> (Acked, bool) {
+        self.change(|queue| queue.ack(offsets))
+    }
+
+    pub fn await_ack(&self, offset: Offset) {
+        self.queue.lock().await_ack(offset);
     }
 
     pub fn redeliver(&self, age: Duration) -> usize {

@@ -1,0 +1,82 @@
+//! The NIFs that hand records to the calling process.
+
+use kafka_core::consumer::{Next, Taken};
+use kafka_runtime::consumer::PortId;
+use rustler::{Encoder, Env, NifUnitEnum, NifUntaggedEnum, ResourceArc, Term};
+
+use super::parcel::Parcel;
+use super::{ports, records};
+
+mod atoms {
+    rustler::atoms! { more, heavy, overloaded, wait }
+}
+
+/// A heavier chunk could take over a millisecond to copy, and is left to a dirty scheduler.
+const HEAVIEST: usize = 768 * 1024;
+
+/// About how much weight a scheduler turns into terms in 1% of its time slice.
+const WEIGHT_PER_PERCENT: usize = 16 * 1024;
+
+#[derive(NifUntaggedEnum)]
+#[rustler(decode)]
+enum Source {
+    Port(PortId),
+    Parcel(ResourceArc<Parcel>),
+}
+
+#[derive(Clone, Copy, NifUnitEnum)]
+#[rustler(decode)]
+enum Form {
+    Copied,
+    Shared,
+    Parcel,
+}
+
+/// Returns `{next, count, nanoseconds since the fetch, records}`, with the records put in front of
+/// `tail`, last first. A parcel is one item of that list.
+#[rustler::nif]
+fn take<'a>(env: Env<'a>, source: Source, most: usize, form: Form, tail: Term<'a>) -> Term<'a> {
+    source.take(most, HEAVIEST, |taken| encode(env, taken, form, tail))
+}
+
+#[rustler::nif(schedule = "DirtyCpu")]
+fn take_heavy<'a>(
+    env: Env<'a>,
+    source: Source,
+    most: usize,
+    form: Form,
+    tail: Term<'a>,
+) -> Term<'a> {
+    source.take(most, usize::MAX, |taken| encode(env, taken, form, tail))
+}
+
+impl Source {
+    fn take<T>(&self, most: usize, heaviest: usize, consume: impl FnOnce(Taken) -> T) -> T {
+        match self {
+            Self::Parcel(parcel) => consume(parcel.take(most, heaviest)),
+            Self::Port(id) => match ports::find(*id) {
+                Some(port) => port.take(most, heaviest, consume),
+                None => consume(Taken { chunk: None, next: Next::Wait }),
+            },
+        }
+    }
+}
+
+fn encode<'a>(env: Env<'a>, Taken { chunk, next }: Taken, form: Form, tail: Term<'a>) -> Term<'a> {
+    let next = match next {
+        Next::More => atoms::more(),
+        Next::Heavy => atoms::heavy(),
+        Next::Overloaded => atoms::overloaded(),
+        Next::Wait => atoms::wait(),
+    };
+    let Some((chunk, fetched_at)) = chunk else { return (next, 0, 0, tail).encode(env) };
+    let age = fetched_at.elapsed().as_nanos() as u64;
+    let percent = (chunk.weight() / WEIGHT_PER_PERCENT).clamp(1, 100);
+    rustler::schedule::consume_timeslice(env, percent as i32);
+    let records = match form {
+        Form::Copied => records::copied(env, &chunk, tail),
+        Form::Shared => records::shared(env, &chunk, tail),
+        Form::Parcel => tail.list_prepend(Parcel::pack(env, &chunk, fetched_at)),
+    };
+    (next, chunk.len(), age, records).encode(env)
+}
