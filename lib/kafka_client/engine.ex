@@ -12,9 +12,6 @@ defmodule KafkaClient.Engine do
           | {:failed, Error.t()}
           | :stopped
 
-  defdelegate child_spec(module, options), to: KafkaClient.Client
-  defdelegate stop(server, timeout), to: KafkaClient.Client
-
   @doc "Handles a message that is not particular to one kind of client."
   @spec handle(message, Config.role()) :: :ok | {:stop, :normal | Error.t()}
   def handle({:report, event, measurements, metadata, log}, role) do
