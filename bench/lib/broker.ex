@@ -148,7 +148,7 @@ defmodule Bench.Broker do
       payload: if(data.codec == :none, do: :text, else: :json),
       compression: data.codec,
       partition: data.only_partition,
-      headers: for(n <- 1..data.headers//1, do: {"header-#{n}", Data.key()}),
+      headers: Data.headers(data),
       properties: %{
         "batch.size" => data.batch_bytes,
         # Room for an open batch on each of thousands of partitions.

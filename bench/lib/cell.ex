@@ -3,7 +3,8 @@ defmodule Bench.Cell do
   One workload, the contenders that run it, and the targets that they are held to.
 
   A target is `{contender, metric, goal}`. The goal `{factor, rivals}` asks for a figure that many
-  times better than the best rival's; `{:below, limit}` is absolute.
+  times better than the best rival's; `{:below, limit}` is absolute. The `bursty` contenders
+  deliver in waves here, and are timed for longer.
   """
 
   alias Bench.{Data, Measure}
@@ -19,6 +20,7 @@ defmodule Bench.Cell do
                 call_size: nil,
                 rounds: 3,
                 warmup_ms: 300,
+                bursty: [],
                 targets: []
               ]
 
@@ -34,6 +36,7 @@ defmodule Bench.Cell do
           call_size: pos_integer | nil,
           rounds: pos_integer,
           warmup_ms: pos_integer,
+          bursty: [atom],
           targets: [target]
         }
 

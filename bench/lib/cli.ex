@@ -51,6 +51,7 @@ defmodule Bench.CLI do
   end
 
   defp run(cells, options) do
+    if Enum.any?(cells, &(:wire in &1.contenders)), do: Bench.Contenders.Wire.build()
     broker = if path = options[:attach], do: Broker.attach!(path), else: Broker.start()
     results = run_cells(cells, broker, Results.new(broker), options)
     IO.write(Markdown.targets(results.cells))

@@ -2,18 +2,21 @@ defmodule Bench.Contender do
   @moduledoc """
   A client in one way of use. `module` drives it, in the given `mode`, and needs `apps`.
 
+  One on the side `:limit` is no client. It does only part of a client's work, to show a ceiling.
+
   The Java port has our API, so our modules drive it too, in a VM that loads it in our place.
   """
 
   alias Bench.{Cell, Job, Sink}
   alias Bench.Contenders.{Brod, BrodProducer, Erlkaf, ErlkafProducer, Ours, OurProducer, Pipeline}
+  alias Bench.Contenders.{Memory, Wire}
 
   @enforce_keys [:name, :side, :module, :mode, :apps]
   defstruct @enforce_keys
 
   @type t :: %__MODULE__{
           name: atom,
-          side: :ours | :peer | :java_port,
+          side: :ours | :peer | :java_port | :limit,
           module: module,
           mode: term,
           apps: [atom]
@@ -51,9 +54,25 @@ defmodule Bench.Contender do
     {:erlkaf_producer, :peer, ErlkafProducer, nil, [:erlkaf]},
     {:broadway_kafka, :peer, Pipeline, {:brod, :tuned}, [:broadway_kafka]},
     {:broadway_kafka_defaults, :peer, Pipeline, {:brod, :defaults}, [:broadway_kafka]},
-    {:broadway_memory, :peer, Pipeline, {:memory, :tuned}, [:broadway]},
-    {:broadway_memory_defaults, :peer, Pipeline, {:memory, :defaults}, [:broadway]}
+    {:wire, :limit, Wire, nil, []},
+    {:poller_memory, :limit, Memory, :records, []},
+    {:poller_batches_memory, :limit, Memory, :batches, []},
+    {:gen_stage_memory, :limit, Memory, :gen_stage, [:gen_stage]},
+    {:broadway_memory, :limit, Pipeline, {:memory, :tuned}, [:broadway]},
+    {:broadway_memory_defaults, :limit, Pipeline, {:memory, :defaults}, [:broadway]}
   ]
+
+  # Besides the wire, which bounds every consumer.
+  @limits %{
+    poller: :poller_memory,
+    poller_batches: :poller_batches_memory,
+    gen_stage: :gen_stage_memory,
+    broadway: :broadway_memory
+  }
+
+  @doc "The contenders that do only a part of this one's work."
+  @spec limits(atom) :: [atom]
+  def limits(name), do: [:wire | List.wrap(@limits[name])]
 
   @spec names() :: [atom]
   def names, do: Enum.map(@all, &elem(&1, 0))

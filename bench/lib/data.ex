@@ -33,6 +33,9 @@ defmodule Bench.Data do
   @spec key() :: binary
   def key, do: "0123456789abcdef"
 
+  @spec headers(t) :: [{binary, binary}]
+  def headers(data), do: for(n <- 1..data.headers//1, do: {"header-#{n}", key()})
+
   @doc "Values for a producer to send in turn: enough that no batch compresses by repetition."
   @spec values(t) :: tuple
   def values(data) do

@@ -7,7 +7,7 @@ defmodule Bench.Options do
     --list             Print the selected cells and their contenders
     --contender LIST   Run only these contenders
     --size LIST        Run only the cells with these value sizes, in bytes
-    --rounds N         Fresh VMs for each contender (headline 3, wide 1)
+    --rounds N         Fresh VMs for each contender (3)
     --window MS        Time measured in each round (800)
     --warmup MS        Time before that (mostly 300; the Java port 10000)
     --scale FACTOR     Multiply the size of the seeded backlogs

@@ -5,11 +5,16 @@ defmodule Bench.Runner do
 
   @min_samples 3
   @jit_warmup_ms 10_000
+  @bursty_windows 4
+  @saturating [Measure.Consume, Measure.Produce]
 
   @spec run(Cell.t(), Broker.t(), keyword) :: Results.cell()
   def run(cell, broker, options) do
     Broker.seed(broker, cell.data)
     jobs = for name <- cell.contenders, do: job(cell, Contender.fetch!(name), broker, options)
+
+    # The broker compiles its code for each new kind of work, which would cost the first contender.
+    if cell.measure in @saturating and !options[:perf], do: measure(hd(jobs), nil)
 
     outcomes =
       for round <- 1..cell.rounds,
@@ -43,20 +48,22 @@ defmodule Bench.Runner do
     {vms, warmup_ms} =
       if once?(cell, contender), do: {1, @jit_warmup_ms}, else: {cell.rounds, cell.warmup_ms}
 
+    length = if contender.name in cell.bursty, do: @bursty_windows, else: 1
+
     %Job{
       cell: cell,
       contender: contender,
       broker: broker,
       topic: Data.topic(cell.data),
       warmup_ms: Keyword.get(options, :warmup, warmup_ms),
-      window_ms: div(options[:window] * cell.rounds, vms),
+      window_ms: div(options[:window] * length * cell.rounds, vms),
       windows: ceil(@min_samples / vms),
       settings: Keyword.merge(contender.module.settings(contender.mode, cell), options[:set])
     }
   end
 
   defp once?(cell, contender),
-    do: contender.side == :java_port and cell.measure in [Measure.Consume, Measure.Produce]
+    do: contender.side == :java_port and cell.measure in @saturating
 
   defp turns(jobs, round) do
     jobs = Enum.reject(jobs, &(round > 1 and once?(&1.cell, &1.contender)))

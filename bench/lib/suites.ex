@@ -7,6 +7,7 @@ defmodule Bench.Suites do
   @single [:brod, :erlkaf]
   @batched [:brod_batches, :erlkaf_batches]
   @producers [:brod_producer, :erlkaf_producer]
+  @in_memory [:poller_memory, :poller_batches_memory, :gen_stage_memory]
   @codecs [:gzip, :snappy, :lz4, :zstd]
 
   # Records by value size: about a second's work for the fastest contender, within the page cache.
@@ -57,12 +58,9 @@ defmodule Bench.Suites do
     ])
   end
 
-  @doc "Every interface on every shape of data, in one round, to find the weakest cell."
+  @doc "Every interface on every shape of data."
   @spec wide() :: [Cell.t()]
-  def wide do
-    for cell <- List.flatten([wide_consuming(), wide_producing(), quiet()]),
-        do: %{cell | rounds: 1}
-  end
+  def wide, do: List.flatten([wide_consuming(), wide_producing(), quiet()])
 
   # Small values show the cost of an interface most, so the interfaces are compared there.
   defp consume(100) do
@@ -80,7 +78,7 @@ defmodule Bench.Suites do
   defp consume(size, targets) do
     singly = [{:poller, :rate, {10, [:java_port]}}, {:poller, :rate, {2, @single}}]
     memory = for ours <- [:poller, :consumer], do: {ours, :rss_mb, {:below, 200}}
-    Cell.new("consume", backlog(size), targets: singly ++ targets ++ memory)
+    Cell.new("consume", backlog(size), targets: singly ++ targets ++ memory, also: limits(size))
   end
 
   defp broadway(size) do
@@ -102,18 +100,26 @@ defmodule Bench.Suites do
     [
       for(size <- [10, 100, 5000, 100_000, 1_000_000], do: consuming("values", backlog(size))),
       consuming("values_tls", backlog(100), listener: :tls),
-      consuming("delay", backlog(100), listener: :delayed, warmup_ms: 1000),
+      consuming("delay", backlog(100),
+        listener: :delayed,
+        warmup_ms: 1000,
+        bursty: [:broadway_kafka]
+      ),
       consuming("telemetry", backlog(100), telemetry?: true),
       consuming("headers", records: 5_000_000, headers: 3),
       for codec <- @codecs do
         records = if codec == :gzip, do: 1_500_000, else: 3_000_000
         consuming("#{codec}", size: 400, records: records, codec: codec)
       end,
-      consuming("unbatched", records: 1_000_000, batch_bytes: 0),
+      consuming("unbatched", records: 3_000_000, batch_bytes: 0),
       # The peers take seconds to start on thousands of partitions.
       for {count, warmup_ms} <- [{1, 300}, {100, 500}, {2000, 3000}] do
         data = [records: 6_000_000, partitions: count]
-        consuming("partitions_#{count}", data, warmup_ms: warmup_ms)
+
+        consuming("partitions_#{count}", data,
+          warmup_ms: warmup_ms,
+          bursty: if(count > 1, do: [:erlkaf_batches, :broadway_kafka], else: [])
+        )
       end,
       consuming("one_busy", records: 6_000_000, partitions: 100, only_partition: 0)
     ]
@@ -133,7 +139,8 @@ defmodule Bench.Suites do
     [
       Cell.new("latency", [],
         measure: Latency,
-        targets: [{:consumer, :median_ms, {2, @batched}}]
+        targets: [{:consumer, :median_ms, {2, @batched}}],
+        also: [:wire]
       ),
       Cell.new("idle", [records: 1000, partitions: 100],
         measure: Idle,
@@ -152,12 +159,18 @@ defmodule Bench.Suites do
           ours <- interfaces,
           do: {ours, :rate, {2, rivals}}
 
-    Cell.new(name, data, [targets: targets] ++ fields)
+    Cell.new(name, data, [targets: targets, also: limits(data[:size] || 100)] ++ fields)
   end
 
+  # Small values are bound by the VM's work for each record, and large ones by the broker.
+  defp limits(size) when size < 1000, do: @in_memory
+  defp limits(1000), do: [:poller_memory, :wire]
+  defp limits(_size), do: [:wire]
+
+  # Kafka refuses brod's lz4 batches, whose blocks depend on each other.
   defp producing(name, data, fields \\ []) do
-    targets = [{:producer, :rate, {2, @producers}}]
-    Cell.new(name, data, [measure: Produce, targets: targets] ++ fields)
+    rivals = if data[:codec] == :lz4, do: @producers -- [:brod_producer], else: @producers
+    Cell.new(name, data, [measure: Produce, targets: [{:producer, :rate, {2, rivals}}]] ++ fields)
   end
 
   defp backlog(size), do: [size: size, records: Map.fetch!(@backlog, size)]

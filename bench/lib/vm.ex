@@ -41,7 +41,7 @@ defmodule Bench.VM do
       case contender.side do
         :java_port -> Contender.java_port_paths()
         :ours -> [Mix.Project.compile_path()]
-        :peer -> []
+        _other -> []
       end
 
     elixir = for app <- [:elixir, :logger], do: Application.app_dir(app, "ebin")

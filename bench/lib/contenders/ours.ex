@@ -57,7 +57,7 @@ defmodule Bench.Contenders.Ours do
 
   defp start(:gen_stage, options, sink) do
     {:ok, producer} = KafkaClient.GenStageProducer.start_link(options)
-    {:ok, _} = GenStage.start_link(Bench.Contenders.Stage, {producer, sink})
+    {:ok, _} = GenStage.start_link(Bench.Contenders.Stage, {producer, sink, &Poller.ack/1})
   end
 
   defp process(sink) do

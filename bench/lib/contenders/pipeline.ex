@@ -4,7 +4,7 @@ defmodule Bench.Contenders.Pipeline do
   @behaviour Bench.Contender
   @compile {:no_warn_undefined, Broadway}
 
-  alias Bench.Contenders.{Brod, MemoryProducer, Ours}
+  alias Bench.Contenders.{Brod, MemoryMessages, Ours}
   alias Bench.{Job, Sink}
 
   @shape [producers: 2, processors: 4]
@@ -50,7 +50,7 @@ defmodule Bench.Contenders.Pipeline do
   defp source(:ours, job, settings, group),
     do: {KafkaClient.BroadwayProducer, Ours.consumer_options(job, settings, group)}
 
-  defp source(:memory, job, _settings, _group), do: {MemoryProducer, data: job.cell.data}
+  defp source(:memory, job, _settings, _group), do: {MemoryMessages, data: job.cell.data}
 
   defp source(:brod, job, settings, group) do
     {fetch_config, settings} = Keyword.split(settings, [:max_bytes, :max_wait_time])

@@ -1,16 +1,18 @@
 defmodule Bench.Contenders.Stage do
-  @moduledoc "A GenStage consumer, on the default demand, that counts and acks our records."
+  @moduledoc "A GenStage consumer, on the default demand, that counts records and calls `ack` on them."
 
   alias Bench.Sink
 
-  @spec init({pid, Sink.t()}) :: {:consumer, Sink.t(), keyword}
-  def init({producer, sink}), do: {:consumer, sink, subscribe_to: [producer]}
+  @typep ack :: ([map] -> term)
 
-  @spec handle_events([map], term, Sink.t()) :: {:noreply, [], Sink.t()}
-  def handle_events([first | rest] = records, _from, sink) do
+  @spec init({pid, Sink.t(), ack}) :: {:consumer, {Sink.t(), ack}, keyword}
+  def init({producer, sink, ack}), do: {:consumer, {sink, ack}, subscribe_to: [producer]}
+
+  @spec handle_events([map], term, state) :: {:noreply, [], state} when state: {Sink.t(), ack}
+  def handle_events([first | rest] = records, _from, {sink, ack} = state) do
     report(rest, first.partition, first.offset, 1, sink)
-    KafkaClient.Consumer.Poller.ack(records)
-    {:noreply, [], sink}
+    ack.(records)
+    {:noreply, [], state}
   end
 
   # Events may mix partitions, so each run of one partition is reported as a batch.

@@ -48,10 +48,11 @@ defmodule Bench.Report.Markdown do
     rows =
       for cell <- cells, verdict <- Targets.verdicts(cell) do
         %{contender: contender, metric: metric, outcome: outcome} = verdict
-        [title(cell), "#{contender}", label(metric), verdict.goal, verdict.reached, "#{outcome}"]
+        figures = [verdict.goal, verdict.reached, "#{outcome}", verdict.limit]
+        [title(cell), "#{contender}", label(metric) | figures]
       end
 
-    section("Targets", ["Cell", "Contender", "Figure", "Target", "Reached", "Verdict"], rows)
+    section("Targets", ~w(Cell Contender Figure Target Reached Verdict Limit), rows)
   end
 
   defp section(_title, _header, []), do: []

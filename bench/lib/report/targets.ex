@@ -3,19 +3,22 @@ defmodule Bench.Report.Targets do
 
   import Bench.Report.Format
 
-  alias Bench.Results
+  alias Bench.{Contender, Results}
 
   @type verdict :: %{
           contender: atom,
           metric: atom,
           goal: String.t(),
           reached: String.t(),
-          outcome: :met | :missed | :incomplete
+          ratio: number | nil,
+          outcome: :met | :missed | :limited | :incomplete,
+          limit: String.t()
         }
 
   @doc """
   One verdict for each target that has figures on both sides. A target that is reached while one
-  of its rivals has no figure is `:incomplete`, since that rival might be the best.
+  of its rivals has no figure is `:incomplete`, since that rival might be the best. A missed one is
+  `:limited` if one of the contender's limits would miss it too.
   """
   @spec verdicts(Results.cell()) :: [verdict]
   def verdicts(cell) do
@@ -24,12 +27,30 @@ defmodule Bench.Report.Targets do
     for {contender, metric, goal} <- cell.targets,
         row = rows[contender],
         verdict = judge(Results.figure(row, metric), metric, goal, rows),
-        do: Map.merge(verdict, %{contender: contender, metric: metric})
+        do: verdict |> Map.merge(%{contender: contender, metric: metric}) |> limit(goal, rows)
   end
+
+  defp limit(%{outcome: :missed, metric: metric} = verdict, {factor, _} = goal, rows)
+       when is_number(factor) and metric != :cpu_ns do
+    limits =
+      for {name, row} <- Map.take(rows, Contender.limits(verdict.contender)),
+          do: {name, judge(Results.figure(row, metric), metric, goal, rows)}
+
+    case Enum.min_by(limits, fn {_name, it} -> it.ratio end, fn -> nil end) do
+      nil ->
+        Map.put(verdict, :limit, "")
+
+      {name, limit} ->
+        outcome = if limit.outcome == :missed, do: :limited, else: :missed
+        Map.merge(verdict, %{outcome: outcome, limit: "#{limit.reached} #{name}"})
+    end
+  end
+
+  defp limit(verdict, _goal, _rows), do: Map.put(verdict, :limit, "")
 
   defp judge(figure, _metric, {:below, limit}, _rows) do
     outcome = if figure < limit, do: :met, else: :missed
-    %{goal: "under #{limit}", reached: number(figure), outcome: outcome}
+    %{goal: "under #{limit}", reached: number(figure), ratio: nil, outcome: outcome}
   end
 
   defp judge(figure, metric, {factor, rivals}, rows) do
@@ -45,7 +66,7 @@ defmodule Bench.Report.Targets do
           true -> :met
         end
 
-      %{goal: "#{factor}x #{best}", reached: "#{number(ratio)}x", outcome: outcome}
+      %{goal: "#{factor}x #{best}", reached: "#{number(ratio)}x", ratio: ratio, outcome: outcome}
     end
   end
 

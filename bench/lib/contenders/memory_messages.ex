@@ -1,4 +1,4 @@
-defmodule Bench.Contenders.MemoryProducer do
+defmodule Bench.Contenders.MemoryMessages do
   @moduledoc "Feeds Broadway with messages that cost nothing to fetch or ack: its own limit."
 
   @compile {:no_warn_undefined, Broadway.NoopAcknowledger}
