@@ -14,7 +14,8 @@ defmodule Bench.Runner do
     jobs = for name <- cell.contenders, do: job(cell, Contender.fetch!(name), broker, options)
 
     # The broker compiles its code for each new kind of work, which would cost the first contender.
-    if cell.measure in @saturating and !options[:perf], do: measure(hd(jobs), nil)
+    if cell.measure in [Measure.Latency | @saturating] and !options[:perf],
+      do: measure(hd(jobs), nil)
 
     outcomes =
       for round <- 1..cell.rounds,

@@ -144,6 +144,8 @@ defmodule Bench.Suites do
       ),
       Cell.new("idle", [records: 1000, partitions: 100],
         measure: Idle,
+        # Until the last commit has gone out.
+        warmup_ms: 6000,
         targets: [{:consumer_group, :idle_ms_per_s, {2, @batched}}]
       )
     ]

@@ -20,8 +20,8 @@ defmodule Bench.Measure.Idle do
     Process.sleep(job.warmup_ms)
 
     pids = Usage.own_pids()
-    # Timers of a second are common, so a shorter window could miss them.
-    ms = 4 * job.window_ms
+    # Heartbeats and commits come every 3 to 5 seconds, so a shorter window could miss them.
+    ms = 8 * job.window_ms
     [%{idle_ms_per_s: Usage.idle_cpu_ns(pids, ms) / ms / 1000, rss_mb: Usage.peak_rss_mb(pids)}]
   end
 end

@@ -39,7 +39,8 @@ impl ConsumerConfig {
             exclude_internal_topics: params.flag("exclude.internal.topics"),
             fetch_min_bytes: params.integer("fetch.min.bytes") as i32,
             fetch_max_bytes: params.integer("fetch.max.bytes") as i32,
-            fetch_max_wait: fetch_max_wait(&params),
+            fetch_max_wait: params.duration("fetch.max.wait.ms"),
+            idle_fetch_wait: idle_fetch_wait(&params),
             max_partition_fetch_bytes: params.integer("max.partition.fetch.bytes") as i32,
             max_poll_records: params.integer("max.poll.records") as usize,
             group: params.is_given("group.id").then(|| group(&params)).transpose()?,
@@ -143,9 +144,9 @@ fn ceiling(params: &Params, limit: &str, limited: &str) -> Duration {
 }
 
 /// A fetch for one byte returns with the first record, so waiting longer only makes idling cheaper.
-fn fetch_max_wait(params: &Params) -> Duration {
-    let gathers = params.integer("fetch.min.bytes") > 1 && !params.is_given("fetch.max.wait.ms");
-    if gathers { Duration::from_millis(500) } else { params.duration("fetch.max.wait.ms") }
+fn idle_fetch_wait(params: &Params) -> Duration {
+    let free = params.integer("fetch.min.bytes") <= 1 && !params.is_given("fetch.max.wait.ms");
+    if free { Duration::from_secs(2) } else { params.duration("fetch.max.wait.ms") }
 }
 
 fn offset_reset(text: &str) -> Option<OffsetReset> {

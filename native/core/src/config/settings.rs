@@ -42,6 +42,8 @@ pub struct ConsumerConfig {
     pub fetch_min_bytes: i32,
     pub fetch_max_bytes: i32,
     pub fetch_max_wait: Duration,
+    /// The same, while no records are coming.
+    pub idle_fetch_wait: Duration,
     pub max_partition_fetch_bytes: i32,
     pub max_poll_records: usize,
     /// `None` for an anonymous consumer.

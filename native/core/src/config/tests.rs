@@ -33,11 +33,11 @@ fn each_key_appears_once_and_its_default_is_of_its_kind() {
 }
 
 #[test]
-fn a_fetch_that_gathers_bytes_waits_no_longer_than_in_java() {
-    let wait = |given| consumer(given).unwrap().0.fetch_max_wait.as_millis();
+fn an_idle_fetch_waits_longer_only_if_that_delays_no_record() {
+    let wait = |given| consumer(given).unwrap().0.idle_fetch_wait.as_millis();
     assert_eq!(wait(&[]), 2000);
     assert_eq!(wait(&[("fetch.min.bytes", "2")]), 500);
-    assert_eq!(wait(&[("fetch.min.bytes", "2"), ("fetch.max.wait.ms", "2000")]), 2000);
+    assert_eq!(wait(&[("fetch.max.wait.ms", "100")]), 100);
 }
 
 #[test]

@@ -107,6 +107,11 @@ pub(super) enum Rest {
 }
 
 impl Cut {
+    /// Whether it is likely to take less time than waking another thread for it.
+    pub fn is_light(&self) -> bool {
+        self.reader.bytes() <= 8 * 1024
+    }
+
     pub fn run(mut self) -> Self {
         let mut made = 0;
         while self.outcome == Ok(Rest::Some) && (made < self.quota || self.reader.bytes() == 0) {

@@ -33,6 +33,7 @@ const END_REFRESH: Duration = Duration::from_secs(5);
 #[derive(Debug)]
 pub struct Flight {
     pub sent_at: Instant,
+    pub max_wait: Duration,
     reserved: usize,
     has_backlog: bool,
     /// It is on a quick lane and has partitions that belong on the parked one.
@@ -228,6 +229,7 @@ impl Fetcher {
         };
 
         let max_wait = match lane {
+            Lane::Parked if self.idle => config.idle_fetch_wait,
             Lane::Parked => config.fetch_max_wait,
             Lane::Quick(_) if unplaced => Duration::ZERO,
             Lane::Quick(_) => self.options.poll_duration.min(config.fetch_max_wait),
@@ -235,7 +237,7 @@ impl Fetcher {
         let has_guests = lane != Lane::Parked && candidates.iter().any(|it| it.expected == 0);
         self.flights.insert(
             (node, lane),
-            Flight { sent_at: now, reserved: max_bytes, has_backlog, has_guests },
+            Flight { sent_at: now, max_wait, reserved: max_bytes, has_backlog, has_guests },
         );
 
         let id = self.ids.next();

@@ -12,7 +12,7 @@ const MOST_SLACK: Duration = Duration::from_secs(2);
 
 impl Fetcher {
     pub(super) fn upkeep_deadline(&self) -> Instant {
-        let slack = self.config.fetch_max_wait.min(MOST_SLACK);
+        let slack = self.config.idle_fetch_wait.min(MOST_SLACK);
         self.next_upkeep + if self.idle { slack } else { Duration::ZERO }
     }
 
@@ -22,7 +22,8 @@ impl Fetcher {
         }
         self.next_upkeep = now + INTERVAL;
         // A frozen broker closes no socket. Its partitions move long before a request times out.
-        let patience = self.config.fetch_max_wait + INTERVAL;
+        let waits = self.flights.values().map(|flight| flight.max_wait);
+        let patience = waits.fold(self.config.fetch_max_wait, Duration::max) + INTERVAL;
         let overdue = |asked: Option<Instant>| asked.is_some_and(|asked| asked + patience < now);
         // A partition may also be waiting for a lane that such a broker holds.
         if self.partitions.values().any(|it| it.request.is_some() && overdue(it.asked))

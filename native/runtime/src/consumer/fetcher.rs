@@ -91,7 +91,7 @@ impl Fetcher {
         self.tell(move |task, _| task.machine.handle_signal(&name));
     }
 
-    fn tell(&self, command: impl FnOnce(&mut Task, Instant) + Send + 'static) {
+    pub(super) fn tell(&self, command: impl FnOnce(&mut Task, Instant) + Send + 'static) {
         self.0.send(Box::new(command));
     }
 

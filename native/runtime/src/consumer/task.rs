@@ -126,6 +126,11 @@ impl Task {
                         },
                     );
                 }
+                Output::Cut(cut) if cut.is_light() => {
+                    let cut = cut.run();
+                    // As a command, so that a plan follows.
+                    self.consumer.fetcher.tell(|task, now| task.machine.handle_cut(cut, now));
+                }
                 Output::Cut(cut) => self.spawn(async { cut.run() }, machine::Fetcher::handle_cut),
 
                 Output::Interest(interest) => self.watch.set(interest),

@@ -125,7 +125,7 @@ fn an_idle_consumer_keeps_one_parked_fetch_for_each_broker() {
         };
         (0..seconds * 200).map(tick).sum::<usize>()
     };
-    fetches_within(3);
+    fetches_within(5);
     assert_eq!(fetches_within(10), 2 * 5);
 }
 
