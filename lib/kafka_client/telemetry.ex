@@ -16,24 +16,18 @@ defmodule KafkaClient.Telemetry do
   end
 
   @doc """
-  Emits an event for each item. Finding the handler costs ten times as much as calling it, so if
-  there is just one, it is found once. Its failures are left to `:telemetry`, which detaches it.
+  Returns a function that emits `event`, for about `count` uses in a row. Finding a handler costs
+  ten times as much as calling it, so if there is just one, it is found once.
   """
-  @spec execute_each(event, [item], (item -> {map, map})) :: :ok when item: var
-  def execute_each(event, items, describe) do
+  @spec emitter(event, non_neg_integer) :: (map, map -> term)
+  def emitter(event, count) do
     name = [:kafka_client | event]
 
-    left =
-      case length(items) >= @bulk and handlers(name) do
-        [] -> []
-        [%{event_name: ^name} = handler] -> call_each(items, handler, describe)
-        _few_items_or_many_handlers -> items
-      end
-
-    Enum.each(left, fn item ->
-      {measurements, metadata} = describe.(item)
-      execute(event, measurements, metadata)
-    end)
+    case count >= @bulk and handlers(name) do
+      [] -> fn _measurements, _metadata -> :ok end
+      [%{event_name: ^name, function: fun, config: config}] -> &call(fun, name, &1, &2, config)
+      _few_uses_or_many_handlers -> &execute(event, &1, &2)
+    end
   end
 
   @spec span(event, (-> {result, map})) :: result when result: var
@@ -47,18 +41,11 @@ defmodule KafkaClient.Telemetry do
 
   defp handlers(prefix), do: if(present?(), do: :telemetry.list_handlers(prefix), else: [])
 
-  # Returns the items from the first failure on.
-  defp call_each(items, %{function: function, event_name: name, config: config}, describe) do
-    Enum.drop_while(items, fn item ->
-      {measurements, metadata} = describe.(item)
-
-      try do
-        function.(name, measurements, metadata, config)
-        true
-      catch
-        _kind, _reason -> false
-      end
-    end)
+  defp call(handler, name, measurements, metadata, config) do
+    handler.(name, measurements, metadata, config)
+  catch
+    # It fails again there, and is reported and detached as usual.
+    _kind, _reason -> :telemetry.execute(name, measurements, metadata)
   end
 
   # The application loads the module when it starts, so this needs no trip to the code server.

@@ -46,19 +46,31 @@ defmodule KafkaClient.Consumer.Events do
     port = %{system_time: now, duration: in_engine, transfer_time: received_at - began}
     start = %{system_time: now, monotonic_time: received_at}
 
-    Telemetry.execute_each([:consumer, :port, :stop], records, fn _record -> {port, %{}} end)
-    Telemetry.execute_each([:consumer, :record, :queue, :start], records, &{start, meta(&1)})
+    left_engine = Telemetry.emitter([:consumer, :port, :stop], length(records))
+    queued = Telemetry.emitter([:consumer, :record, :queue, :start], length(records))
+
+    Enum.each(records, fn record ->
+      left_engine.(port, %{})
+      queued.(start, meta(record))
+    end)
   end
 
   @spec started([Poller.kafka_record()]) :: :ok
   def started(records) do
-    now = System.monotonic_time()
-    system_time = now + System.time_offset()
+    {started, now} = {starter(length(records)), System.monotonic_time()}
+    Enum.each(records, &started.(&1, now))
+  end
 
-    Telemetry.execute_each([:consumer, :record, :queue, :stop], records, fn record ->
-      stop = %{system_time: system_time, monotonic_time: now, duration: now - record.received_at}
-      {stop, meta(record)}
-    end)
+  @doc "Returns a function that ends a record's time in the queue, for about `count` uses."
+  @spec starter(non_neg_integer) :: (Poller.kafka_record(), now :: integer -> term)
+  def starter(count) do
+    emit = Telemetry.emitter([:consumer, :record, :queue, :stop], count)
+    offset = System.time_offset()
+
+    fn record, now ->
+      stop = %{system_time: now + offset, monotonic_time: now, duration: now - record.received_at}
+      emit.(stop, meta(record))
+    end
   end
 
   @spec handler_span([Poller.kafka_record()], (-> term)) :: term

@@ -85,14 +85,14 @@ defmodule KafkaClient.Consumer.Feed do
     {records, after_turn(feed, next)}
   end
 
-  @doc "As `take_chunk/2`, for a reader. Returns the feed to send it, unless there was no chunk."
-  @spec take_parcel(t) :: {t | nil, t}
+  @doc "As `take_chunk/2`, for a reader. Returns the feed to send it, and the one to keep."
+  @spec take_parcel(t) :: {t, t}
   def take_parcel(%{topic: topic, partition: partition} = feed) do
     started = now()
 
     case from_port(feed, @all, :parcel, []) do
       {next, _count, _age, []} ->
-        {nil, after_turn(feed, next)}
+        {%{feed | ready?: false}, after_turn(feed, next)}
 
       {next, count, age, [{parcel, labels}]} ->
         received_at = now()

@@ -21,7 +21,7 @@ defmodule KafkaClient.Consumer.Stream do
   your mailbox. If it dies, your process exits with its reason.
   """
 
-  alias KafkaClient.Consumer.{Feed, Feeds, Poller, Settings}
+  alias KafkaClient.Consumer.{Events, Feed, Feeds, Poller, Settings}
   alias KafkaClient.Consumer.Poller.Server
 
   @schema Keyword.delete(Poller.schema(), :processor)
@@ -77,16 +77,18 @@ defmodule KafkaClient.Consumer.Stream do
 
   # Lazily, because a seek or a revoke may come between any two records.
   defp notifications({%Feed{} = feed, records}, :records) do
+    started = if :processing in feed.watched, do: Events.starter(length(records))
+
     Stream.unfold(records, fn
       [] -> nil
-      [record | rest] -> if Feed.open?(feed), do: {start_record(feed, record), rest}
+      [record | rest] -> if Feed.open?(feed), do: {start_record(record, started), rest}
     end)
   end
 
   defp notifications(notification, _delivery), do: [notification]
 
-  defp start_record(feed, record) do
-    Feed.started(feed, [record])
+  defp start_record(record, started) do
+    if started, do: started.(record, System.monotonic_time())
     {:record, record}
   end
 

@@ -1,34 +1,20 @@
 defmodule KafkaClient.Consumer.Poller.Server do
   @moduledoc false
   # The process that owns a Rust consumer, and passes on what it has.
-  #
-  # With `delivery: :feeds`, which the other kinds of consumer use, the processor gets
-  # `{:feed, feed}` in place of records.
 
   use GenServer
 
   alias KafkaClient.{Engine, Native}
-  alias KafkaClient.Consumer.{Feed, Heap, Settings}
-  alias KafkaClient.Consumer.Poller.Pace
+  alias KafkaClient.Consumer.Poller.Delivery
+  alias KafkaClient.Consumer.Settings
 
-  @enforce_keys [:client, :processor, :delivery, :binaries, :turns, :pace]
-  defstruct [last_load: 0] ++ @enforce_keys
+  @enforce_keys [:client, :processor, :delivery]
+  defstruct @enforce_keys
 
-  @type t :: %__MODULE__{
-          client: Native.client() | nil,
-          processor: pid,
-          delivery: :records | :batches | :feeds,
-          binaries: :copied | :shared,
-          turns: :queue.queue(Feed.t()),
-          pace: Pace.t(),
-          last_load: Heap.load()
-        }
+  @type t :: %__MODULE__{client: Native.client() | nil, processor: pid, delivery: Delivery.t()}
 
   # The engine gives up on its brokers sooner. This is for an engine that does not answer at all.
   @stop_timeout 4800
-
-  # This many single messages, with the heaps at both ends, fit a core's own cache.
-  @burst 128
 
   @doc "An idle process would keep its last records' binaries, as nothing makes it collect them."
   @spec process_options(GenServer.name() | nil) :: GenServer.options()
@@ -86,8 +72,9 @@ defmodule KafkaClient.Consumer.Poller.Server do
     Process.flag(:trap_exit, true)
     Process.monitor(settings.processor)
     client = Native.consumer_start(settings.config, settings.subscriptions, settings)
-    fields = Map.merge(settings, %{client: client, turns: :queue.new(), pace: Pace.new(now())})
-    {:ok, struct(__MODULE__, fields)}
+
+    {:ok,
+     %__MODULE__{client: client, processor: settings.processor, delivery: Delivery.new(settings)}}
   end
 
   @impl true
@@ -106,13 +93,11 @@ defmodule KafkaClient.Consumer.Poller.Server do
   end
 
   @impl true
-  def handle_info({:engine, {:ready, port, topic, partition}}, state) do
-    feed = Feed.new(port, {topic, partition}, state.binaries)
-    serve(%{state | turns: :queue.in(feed, state.turns)})
-  end
+  def handle_info({:engine, {:ready, port, topic, partition}}, state),
+    do: serve(%{state | delivery: Delivery.ready(state.delivery, port, {topic, partition})})
 
   def handle_info({:engine, {:acked, port}}, state),
-    do: serve(%{state | pace: Pace.acked(state.pace, port, now())})
+    do: serve(%{state | delivery: Delivery.acked(state.delivery, port)})
 
   def handle_info({:engine, {:notify, notification}}, state) do
     send(state.processor, {self(), notification})
@@ -157,52 +142,9 @@ defmodule KafkaClient.Consumer.Poller.Server do
     GenServer.reply(from, :ok)
   end
 
-  # One turn at a time, so that other partitions and calls get theirs.
+  # After every message, so that neither calls nor partitions can starve the other.
   defp serve(state) do
-    with {{:value, feed}, turns} <- :queue.out(state.turns),
-         {:go, pace} <- Pace.check(state.pace, state.processor, now()) do
-      {:noreply, take_turn(Feed.watch(feed), %{state | turns: turns, pace: pace}), 0}
-    else
-      {:empty, _turns} -> {:noreply, state}
-      {wait, pace} -> {:noreply, %{state | pace: pace}, wait}
-    end
+    {delivery, timeout} = Delivery.serve(state.delivery)
+    {:noreply, %{state | delivery: delivery}, timeout}
   end
-
-  defp take_turn(feed, %{delivery: :feeds} = state) do
-    {passed, kept} =
-      cond do
-        :delivery in feed.watched -> Feed.take_parcel(feed)
-        # A seek may have closed it while it waited for its turn.
-        Feed.open?(feed) -> {feed, %{feed | ready?: false}}
-        true -> {nil, %{feed | ready?: false}}
-      end
-
-    if passed, do: send(state.processor, {self(), {:feed, passed}})
-    requeue(state, kept)
-  end
-
-  defp take_turn(feed, state) do
-    state = Heap.with_room(state.last_load, fn -> deliver(feed, state) end)
-    %{state | pace: Pace.sent(state.pace, now())}
-  end
-
-  defp deliver(feed, %{delivery: delivery} = state) do
-    {records, feed} = Feed.take_chunk(feed, if(delivery == :records, do: @burst, else: :infinity))
-    pace = Pace.expect(state.pace, records)
-    send_records(records, delivery, state.processor)
-    requeue(%{state | pace: pace, last_load: Heap.load(records)}, feed)
-  end
-
-  defp requeue(state, %{ready?: false}), do: state
-  defp requeue(state, feed), do: %{state | turns: :queue.in(feed, state.turns)}
-
-  defp send_records([], _delivery, _to), do: :ok
-  defp send_records(records, :batches, to), do: send(to, {self(), {:records, records}})
-
-  defp send_records([record | records], :records, to) do
-    send(to, {self(), {:record, record}})
-    send_records(records, :records, to)
-  end
-
-  defp now, do: System.monotonic_time(:microsecond)
 end

@@ -39,6 +39,13 @@ pub fn labels<'a>(env: Env<'a>, chunk: &Chunk) -> Term<'a> {
     })
 }
 
+/// What one record's headers leave for the next, which mostly has the same keys.
+#[derive(Default)]
+struct Headers<'a, 'r> {
+    keys: Vec<(&'r [u8], Term<'a>)>,
+    pairs: Vec<Term<'a>>,
+}
+
 struct Terms<'a> {
     env: Env<'a>,
     nil: Term<'a>,
@@ -57,28 +64,32 @@ impl<'a> Terms<'a> {
         list: Term<'a>,
         binary: impl Fn(&[u8]) -> Term<'a>,
     ) -> Term<'a> {
+        let mut headers = Headers::default();
         records.fold(list, |list, record| {
             list.list_prepend(self.tuple([
                 record.offset.encode(self.env),
                 record.timestamp.encode(self.env),
                 record.key.map_or(self.nil, &binary),
                 record.value.map_or(self.nil, &binary),
-                self.headers(record),
+                self.headers(record, &mut headers),
             ]))
         })
     }
 
     #[inline]
-    fn headers(&self, record: Record) -> Term<'a> {
+    fn headers<'r>(&self, record: Record<'r>, last: &mut Headers<'a, 'r>) -> Term<'a> {
         if record.headers.is_empty() {
             return self.empty;
         }
-        let reversed = record.headers.fold(self.empty, |list, (key, value)| {
-            list.list_prepend(
-                self.tuple([self.copy(key), value.map_or(self.nil, |it| self.copy(it))]),
-            )
-        });
-        reversed.list_reverse().expect("it was just built as a list")
+        for (index, (key, value)) in record.headers.enumerate() {
+            if last.keys.get(index).is_none_or(|&(known, _)| known != key) {
+                last.keys.truncate(index);
+                last.keys.push((key, self.copy(key)));
+            }
+            let value = value.map_or(self.nil, |it| self.copy(it));
+            last.pairs.push(self.tuple([last.keys[index].1, value]));
+        }
+        last.pairs.drain(..).rfold(self.empty, Term::list_prepend)
     }
 
     #[inline]
