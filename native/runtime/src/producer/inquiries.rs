@@ -47,12 +47,7 @@ pub async fn partition_count(cluster: Cluster, topic: Topic, limit: Duration) ->
     let mut trouble = Error::new(Reason::Timeout, "no broker answered");
     let search = async {
         loop {
-            let count = watch.fresh().await.and_then(|metadata| {
-                let missing = ResponseError::UnknownTopicOrPartition;
-                let count = metadata.topic(&topic).map(|info| info.partitions.len());
-                Ok(count.ok_or(metadata.topic_error(&topic).unwrap_or(missing))?)
-            });
-            match count {
+            match watch.fresh().await.and_then(|it| Ok(it.partition_count(&topic)?)) {
                 Err(error) if Recovery::from(&error) != Recovery::GiveUp => trouble = error,
                 settled => return settled,
             }
