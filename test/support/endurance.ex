@@ -44,11 +44,7 @@ defmodule KafkaClient.Test.Endurance do
   @doc "Prints a line of the figures that docs/guarantees.md quotes."
   def figure(line), do: IO.puts("\n" <> line)
 
-  @doc "`Resources.sample/0`, once every process has dropped its garbage."
-  def sample do
-    Enum.each(Process.list(), &:erlang.garbage_collect/1)
-    Resources.sample()
-  end
+  defdelegate sample, to: Resources, as: :collected
 
   @doc "The most resident memory that the VM has ever had, in bytes."
   def peak_memory do

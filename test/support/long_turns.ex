@@ -6,8 +6,8 @@ defmodule KafkaClient.Test.LongTurns do
   no NIF call that long. It compares whole milliseconds: it reports every turn over 2 ms, none up to
   1 ms, and those between in proportion.
 
-  Other programs can still take the core. The kernel counts for how long they did, and that count is
-  the only excuse for a report. A wait for a lock is not in it.
+  Other programs can still take the core, and a host can pause a virtual machine. The kernel counts
+  both, and that count is the only excuse for a report. A wait for a lock is not in it.
   """
 
   alias KafkaClient.Test.OsProcess
@@ -23,7 +23,7 @@ defmodule KafkaClient.Test.LongTurns do
   Threads inherit their maker's cores, so the engine must be running already.
   """
   def isolate(os_pids) do
-    [own | others] = cores()
+    [own | others] = cores("/proc/self")
     if others == [], do: raise("measuring a scheduler takes two cores")
     for os_pid <- [System.pid() | os_pids], do: pin("-acp", others, os_pid)
     pin("-cp", [own], scheduler())
@@ -31,7 +31,7 @@ defmodule KafkaClient.Test.LongTurns do
 
   @doc """
   Runs `work` under the monitor. `:turns` are the reports, and `:set_aside` is the milliseconds for
-  which the kernel kept the scheduler from its core.
+  which the scheduler was kept from its core.
 
   A loop without NIFs fills the scheduler's idle time, since the kernel would count the way out of
   each sleep too. Its reports are the machine's own noise, and `:idle_turns` has their number.
@@ -72,9 +72,12 @@ defmodule KafkaClient.Test.LongTurns do
     end
   end
 
+  # The wait in the run queue is in nanoseconds, and what the host stole in hundredths of a second.
   defp set_aside(thread) do
     [_running, waiting, _slices] = String.split(File.read!("/proc/self/task/#{thread}/schedstat"))
-    String.to_integer(waiting) / 1.0e6
+    [core | _] = cores("/proc/self/task/#{thread}")
+    [_, stolen] = Regex.run(~r/^cpu#{core}(?: \d+){7} (\d+)/m, File.read!("/proc/stat"))
+    String.to_integer(waiting) / 1.0e6 + String.to_integer(stolen) * 10
   end
 
   defp scheduler do
@@ -82,8 +85,8 @@ defmodule KafkaClient.Test.LongTurns do
     Enum.find(File.ls!("/proc/self/task"), &(name.(&1) in ["erts_sched_1", "1_scheduler"]))
   end
 
-  defp cores do
-    [_, hex] = Regex.run(~r/Cpus_allowed:\s+(\S+)/, File.read!("/proc/self/status"))
+  defp cores(task) do
+    [_, hex] = Regex.run(~r/Cpus_allowed:\s+(\S+)/, File.read!(task <> "/status"))
     bits = hex |> String.replace(",", "") |> String.to_integer(16) |> Integer.digits(2)
     Enum.reverse(for {1, core} <- Enum.with_index(Enum.reverse(bits)), do: core)
   end
