@@ -45,6 +45,15 @@ impl Pool {
 
     /// An empty buffer with at least this capacity.
     pub fn buffer(&self, capacity: usize) -> Buffer {
+        let buffer = self.buffer_untrimmed(capacity);
+        if self.keeps(capacity) {
+            self.trim();
+        }
+        buffer
+    }
+
+    /// As [`Pool::buffer`], for a scheduler: it frees nothing, so another thread must trim.
+    pub fn buffer_untrimmed(&self, capacity: usize) -> Buffer {
         let bytes = if self.keeps(capacity) {
             // Headroom lets the buffer serve the next response, which is rarely the same size.
             self.reuse(capacity).unwrap_or_else(|| Vec::with_capacity(capacity + capacity / 16))
@@ -71,9 +80,15 @@ impl Pool {
         drop(spare);
     }
 
-    /// Frees the spare buffers past the limit, so that the next taker of a buffer need not.
+    /// Frees the spare buffers past the limit.
     pub fn trim(&self) {
-        drop(self.reuse(0));
+        let mut spare = self.0.spare.lock();
+        let mut surplus = Vec::new();
+        while spare.bytes > self.0.spare_limit {
+            surplus.push(spare.remove(0));
+        }
+        // Unmapping is slow, and a scheduler may be waiting for the lock.
+        drop(spare);
     }
 
     fn keeps(&self, capacity: usize) -> bool {
@@ -84,14 +99,7 @@ impl Pool {
         let mut spare = self.0.spare.lock();
         // The newest is the likeliest to be in the CPU's cache.
         let fits = |bytes: &Vec<u8>| (capacity..=capacity * 2).contains(&bytes.capacity());
-        let found = spare.buffers.iter().rposition(fits).and_then(|index| spare.remove(index));
-        let mut surplus = Vec::new();
-        while spare.bytes > self.0.spare_limit {
-            surplus.push(spare.remove(0));
-        }
-        // Unmapping is slow, and a scheduler may be waiting for the lock.
-        drop(spare);
-        found
+        spare.buffers.iter().rposition(fits).and_then(|index| spare.remove(index))
     }
 }
 
@@ -178,6 +186,16 @@ mod tests {
         let copy = pool.copy(&slice);
         drop(slice);
         assert_eq!((pool.used(), &copy[..]), (10, &[7; 10][..]));
+    }
+
+    #[test]
+    fn an_untrimmed_buffer_leaves_the_surplus_to_another_thread() {
+        let pool = Pool::keeping(100_000);
+        drop(pool.buffer(1 << 20));
+        let _first = pool.buffer_untrimmed(50_000);
+        assert!(pool.0.spare.lock().bytes > 1 << 20);
+        let _second = pool.buffer(50_000);
+        assert_eq!(pool.0.spare.lock().bytes, 0);
     }
 
     #[test]

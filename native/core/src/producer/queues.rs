@@ -132,7 +132,7 @@ impl<R: Receipts> Queues<R> {
                 expected = last.records.size();
             }
         }
-        let buffer = pool.buffer(expected.min(self.batch_size).max(size));
+        let buffer = pool.buffer_untrimmed(expected.min(self.batch_size).max(size));
         let mut batch = OpenBatch::new(BatchWriter::in_buffer(buffer), now());
         fill(&mut batch);
         Some(self.push(partition, batch))

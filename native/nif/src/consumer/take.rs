@@ -15,7 +15,7 @@ mod atoms {
 const HEAVIEST: usize = 768 * 1024;
 
 /// About how much weight a scheduler turns into terms in 1% of its time slice.
-const WEIGHT_PER_PERCENT: usize = 16 * 1024;
+const WEIGHT_PER_PERCENT: usize = 8 * 1024;
 
 #[derive(NifUntaggedEnum)]
 #[rustler(decode)]
