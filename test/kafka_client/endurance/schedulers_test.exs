@@ -36,7 +36,7 @@ defmodule KafkaClient.Endurance.SchedulersTest do
         {long, none} = {judged(watches, :long), judged(watches, :none)}
         # A host that pages memory in pauses the machine, and no count shows that.
         assert length(long) <= 1, "#{name}: #{inspect(long, pretty: true)}"
-        assert length(none) >= @silent_rounds, "#{name}: too few rounds without a long turn"
+        assert length(none) >= @silent_rounds, "#{name}: few silent rounds; is the core free?"
       end
     end
   end
