@@ -148,9 +148,10 @@ defmodule KafkaClient.Consumer.Feed do
     end
   end
 
+  # Only the parcel knows when it is empty: after a crash, `terminate/2` gets an outdated feed.
   defp unpack(%{held: [{parcel, left, received_at} | later]} = feed, most) when most > 0 do
-    {_next, count, _age, tuples} = native_take(parcel, most, feed.binaries, [])
-    held = if count == left, do: later, else: [{parcel, left - count, received_at} | later]
+    {next, count, _age, tuples} = native_take(parcel, most, feed.binaries, [])
+    held = if next == :wait, do: later, else: [{parcel, left - count, received_at} | later]
     {more, feed} = unpack(%{feed | held: held}, most - count)
     {records(tuples, more, feed, received_at), feed}
   end

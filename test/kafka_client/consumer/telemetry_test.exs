@@ -6,7 +6,7 @@ defmodule KafkaClient.Consumer.TelemetryTest do
 
   import KafkaClient.Test.{Consuming, Events}
 
-  alias KafkaClient.Consumer.Poller
+  alias KafkaClient.Consumer.{Feed, Poller, Settings}
   alias KafkaClient.Error
 
   @moduletag :telemetry
@@ -118,6 +118,19 @@ defmodule KafkaClient.Consumer.TelemetryTest do
       topic = seeded_topic!(context.cluster, 400)
       assert context.cluster |> start_poller!([topic]) |> consume_all() |> length() == 400
       assert :telemetry.list_handlers([:kafka_client, :consumer | @queue_start]) == []
+    end
+
+    test "a reader that crashed in mid-take can still give its records back", context do
+      watch_events([@queue_start])
+      options = [processor: self(), servers: context.servers, subscriptions: [context.small]]
+      poller = Poller.Server.start_link_for_caller(Settings.new!(options, Poller.schema()))
+      assert_receive {^poller, {:feed, outdated}}
+
+      assert {[%{offset: 0}], _feed} = Feed.take(outdated, 1)
+      assert {_count, feed} = Feed.redeliver(outdated, 0)
+      refute Feed.pending?(feed)
+      assert_receive {^poller, {:feed, again}}
+      assert {[%{offset: 0}], _feed} = Feed.take(again, 1)
     end
 
     test "a handler that is attached while one is busy sees the next record", context do
