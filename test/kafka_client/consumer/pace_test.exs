@@ -29,6 +29,15 @@ defmodule KafkaClient.Consumer.PaceTest do
     end
   end
 
+  test "turns resume soon after an ack that took minutes" do
+    late = 120_000_000
+    pace = Pace.new(0) |> Pace.expect(@chunk) |> Pace.sent(50) |> Pace.acked(@port, late)
+
+    now = late + 1_000_000
+    {:go, pace} = Pace.check(pace, self(), now)
+    assert {1, _} = pace |> Pace.expect(@chunk) |> Pace.sent(now) |> Pace.check(self(), now)
+  end
+
   test "the poller waits while a mailbox shrinks, and not once it is stuck" do
     for n <- 1..3, do: send(self(), n)
     pace = Pace.new(0) |> Pace.expect(@chunk) |> Pace.sent(50)

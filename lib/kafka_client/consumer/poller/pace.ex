@@ -73,7 +73,8 @@ defmodule KafkaClient.Consumer.Poller.Pace do
 
   @spec acked(t, Native.port_id(), integer) :: t
   def acked(%{awaited: port} = pace, port, now) do
-    credit = pace.credit - (now - pace.since)
+    # A poller with nothing to send may hear of the ack after hours, which it did not spend waiting.
+    credit = max(pace.credit - (now - pace.since), -@most_credit)
     %{pace | awaited: nil, credit: max(credit, 0), free_until: now - credit * @free_factor}
   end
 
