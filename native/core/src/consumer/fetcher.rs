@@ -47,6 +47,8 @@ pub struct Fetcher {
     pub(super) next_upkeep: Instant,
     /// No records have come since before the last upkeep.
     pub(super) idle: bool,
+    /// Some record was unacked at the last upkeep.
+    pub(super) awaits_acks: bool,
     announcements: VecDeque<(Vec<TopicPartition>, Instant)>,
     drains: Vec<(JobId, Vec<TopicPartition>, Instant)>,
     catching_up: bool,
@@ -75,6 +77,7 @@ impl Fetcher {
             outputs: VecDeque::new(),
             next_upkeep: now,
             idle: false,
+            awaits_acks: false,
             announcements: VecDeque::new(),
             drains: Vec::new(),
             catching_up: false,

@@ -13,7 +13,8 @@ const MOST_SLACK: Duration = Duration::from_secs(2);
 impl Fetcher {
     pub(super) fn upkeep_deadline(&self) -> Instant {
         let slack = self.config.idle_fetch_wait.min(MOST_SLACK);
-        self.next_upkeep + if self.idle { slack } else { Duration::ZERO }
+        // A stuck ack must be reported on time, before a pipeline delivers its record again.
+        self.next_upkeep + if self.idle && !self.awaits_acks { slack } else { Duration::ZERO }
     }
 
     pub(super) fn upkeep(&mut self, now: Instant) {
@@ -52,9 +53,11 @@ impl Fetcher {
     }
 
     fn report_stuck_acks(&mut self, now: Instant) {
+        self.awaits_acks = false;
         for (name, partition) in &mut self.partitions {
             let queue = partition.queue.lock();
             let Some(age) = queue.ledger().oldest().map(|at| now - at) else { continue };
+            self.awaits_acks = true;
             let Some(offset) = queue.ledger().committable().map(|it| it.offset) else { continue };
             if age >= self.options.stuck_after && partition.stuck.replace(offset) != Some(offset) {
                 let line = format!(

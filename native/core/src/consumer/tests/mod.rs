@@ -130,6 +130,19 @@ fn an_idle_consumer_keeps_one_parked_fetch_for_each_broker() {
 }
 
 #[test]
+fn an_idle_consumer_looks_for_stuck_acks_each_second_while_any_is_due() {
+    let next_look = |blocked| {
+        let mut world =
+            World::new(Rng::with_seed(1), logs(1, 1, 10, Compression::None), LIMITS, 64 * MIB);
+        world.readers[0].blocked = blocked;
+        world.finish();
+        world.wait(Duration::from_secs(5));
+        world.fetcher.plan(world.now) - world.now
+    };
+    assert_eq!([true, false].map(next_look), [1, 3].map(Duration::from_secs));
+}
+
+#[test]
 fn a_distant_broker_is_asked_for_more_at_once() {
     let largest_fetch = |delay| {
         let mut logs = logs(20, 0, 0, Compression::None);
