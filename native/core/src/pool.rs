@@ -96,7 +96,8 @@ impl Pool {
     }
 
     fn reuse(&self, capacity: usize) -> Option<Vec<u8>> {
-        let mut spare = self.0.spare.lock();
+        // A scheduler must not wait for a holder that the kernel has set aside.
+        let mut spare = self.0.spare.try_lock()?;
         // The newest is the likeliest to be in the CPU's cache.
         let fits = |bytes: &Vec<u8>| (capacity..=capacity * 2).contains(&bytes.capacity());
         spare.buffers.iter().rposition(fits).and_then(|index| spare.remove(index))
@@ -196,6 +197,15 @@ mod tests {
         assert!(pool.0.spare.lock().bytes > 1 << 20);
         let _second = pool.buffer(50_000);
         assert_eq!(pool.0.spare.lock().bytes, 0);
+    }
+
+    #[test]
+    fn an_untrimmed_buffer_does_not_wait_for_the_lock() {
+        let pool = Pool::keeping(1 << 20);
+        let spare = pool.0.spare.lock();
+        let buffer = pool.buffer_untrimmed(50_000);
+        drop(spare);
+        assert!(buffer.capacity() >= 50_000);
     }
 
     #[test]
