@@ -113,6 +113,7 @@ defmodule KafkaClient.Test.Chaos do
     commits = Commits.events(world.cluster)
     events = Enum.sort_by(History.events(world.history) ++ commits, &elem(&1, 0))
     report = History.check(events, log, progress_within: options.progress_within)
+    count_results(world.board, events)
     complaints = Enum.group_by(Board.complaints(world.board), &elem(&1, 0), &elem(&1, 1))
 
     Map.merge(report, %{
@@ -123,6 +124,15 @@ defmodule KafkaClient.Test.Chaos do
       commits: length(commits),
       seeks: Enum.count(events, &match?({_time, {:seeking, _consumer, _tp, _offset}}, &1))
     })
+  end
+
+  # The checker takes a send without a result as unknown, but our producers owe exactly one.
+  defp count_results(board, events) do
+    counts = Enum.frequencies(for {_time, {:sent, value, _result}} <- events, do: value)
+
+    for {_time, {:sending, _writer, [value]}} <- events,
+        counts[value] != 1,
+        do: Board.complain(board, :result_count, %{value: value, results: counts[value] || 0})
   end
 
   defp read(world, isolation),

@@ -47,15 +47,13 @@ defmodule KafkaClient.Test.Chaos.Writer do
   defp note(world, value, {:ok, partition, offset, _timestamp}),
     do: History.sent(world.history, value, {:ok, {world.topic, partition}, offset})
 
-  defp note(world, value, {:error, :timeout}), do: History.sent(world.history, value, :unknown)
-
-  # Records that were in flight behind one that timed out share its doubt. Short of that, no fault
-  # of the schedule is a reason to refuse a record.
-  defp note(world, value, {:error, message}) do
-    doubtful? = value =~ "hasty" and message =~ "may have been written"
+  # Records that were in flight behind one that timed out share its doubt. Only the hasty writer
+  # may time out, and no fault of the schedule is a reason to refuse a record.
+  defp note(world, value, {:error, reason}) do
+    doubtful? = reason == :timeout or reason =~ "may have been written"
     History.sent(world.history, value, if(doubtful?, do: :unknown, else: :failed))
 
-    if not doubtful?,
-      do: Board.complain(world.board, :send_failed, %{value: value, message: message})
+    if not (doubtful? and value =~ "hasty"),
+      do: Board.complain(world.board, :send_failed, %{value: value, reason: reason})
   end
 end
