@@ -43,7 +43,10 @@ defmodule KafkaClient.Test.Chaos.Schedule do
   def kinds, do: Enum.uniq(@cluster_deck ++ @client_deck)
 
   defp deal(deck, :default), do: deck |> Enum.filter(&(&1 in @closing)) |> deal(:short)
-  defp deal(deck, :short), do: Stream.repeatedly(fn -> Enum.shuffle(deck) end) |> Stream.concat()
+  defp deal(deck, :short), do: Stream.repeatedly(fn -> shuffle(deck) end) |> Stream.concat()
+
+  # From one seed, `Enum.shuffle/1` gives opposite orders in Elixir 1.14 and 1.19.
+  defp shuffle(deck), do: Enum.sort_by(deck, fn _kind -> :rand.uniform() end)
 
   defp with_sequel(:broker_outage),
     do: [[:broker_outage] | List.duplicate([], @rounds_of_an_outage)]
