@@ -212,10 +212,11 @@ impl Fetcher {
         let mut recreated = Vec::new();
         for (name, partition) in &mut self.partitions {
             partition.follow(metadata.leader(name));
-            let id = metadata.topic(&name.topic).and_then(|topic| topic.id);
-            if id.is_some_and(|id| partition.topic_id.replace(id).is_some_and(|old| old != id)) {
+            if metadata.has_replaced(&name.topic, partition.topic_id) {
                 recreated.push(name.clone());
             }
+            let id = metadata.topic(&name.topic).and_then(|topic| topic.id);
+            partition.topic_id = id.or(partition.topic_id);
         }
         self.metadata = metadata;
         for name in recreated {
