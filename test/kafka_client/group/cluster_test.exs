@@ -79,6 +79,8 @@ defmodule KafkaClient.Group.ClusterTest do
     assert [%{topic: ^staying}] = receive_records(poller, 1)
 
     Java.Admin.move_leader(cluster, {moving, 0}, 2)
+    # All replicas confirm this, so the former leader knows by then that it is one.
+    Java.produce(cluster, moving, ["later"])
     Proxy.release(lookup)
     assert_receive {:frame, %{bytes: answer}}
     [_head, <<_count, 0::32, code::16, _::binary>>] = :binary.split(answer, moving)
