@@ -83,6 +83,10 @@ defmodule Bench.Contender do
     %__MODULE__{name: name, side: side, module: module, mode: mode, apps: apps}
   end
 
+  @doc "Whether it makes its records up, and so never runs out."
+  @spec endless?(t) :: boolean
+  def endless?(contender), do: contender.side == :limit and contender.module != Wire
+
   @spec present?(t) :: boolean
   def present?(%{side: :java_port}), do: java_port_paths() != []
   def present?(%{apps: apps}), do: Enum.all?(apps, &is_list(:code.lib_dir(&1)))

@@ -8,7 +8,7 @@ defmodule Bench.Contenders.Erlkaf do
 
   @impl true
   def settings(:batch, cell), do: [batch: 5000] ++ settings(:one_by_one, cell)
-  def settings(:one_by_one, %{measure: Bench.Measure.Idle}), do: []
+  def settings(:one_by_one, %{measure: Bench.Measure.Idle}), do: [fetch_wait_max_ms: 2000]
 
   def settings(:one_by_one, %{data: data} = cell) do
     [

@@ -1,9 +1,9 @@
 defmodule Bench.Contenders.Memory do
   @moduledoc """
-  The BEAM's limit: a process that makes records out of nothing and sends them to another, as the
+  The cost of messages alone: a process that makes records out of nothing and sends them to another, as the
   Poller or a GenStage producer does. Nothing is fetched, decoded or acked.
 
-  It does so in the fastest way that we know, in turns with the receiver and with a roomy heap.
+  It takes turns with the receiver, on one core, which was faster than any overlap that we tried.
   """
 
   @behaviour Bench.Contender

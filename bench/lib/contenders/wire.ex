@@ -1,5 +1,5 @@
 defmodule Bench.Contenders.Wire do
-  @moduledoc "The broker's limit: a program that only fetches, checks CRCs and copies bytes once."
+  @moduledoc "The cost of fetching alone: a program that only fetches, checks CRCs and copies bytes once."
 
   @behaviour Bench.Contender
 

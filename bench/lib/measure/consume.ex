@@ -4,7 +4,7 @@ defmodule Bench.Measure.Consume do
   @behaviour Bench.Measure
   @compile {:no_warn_undefined, :telemetry}
 
-  alias Bench.{Measure, Meter, Sink}
+  alias Bench.{Contender, Measure, Meter, Sink}
 
   # Partitions finish at different times, so the last records come at less than the full rate.
   @steady_share 0.9
@@ -29,11 +29,16 @@ defmodule Bench.Measure.Consume do
 
     sink = Sink.counting(data.partitions)
     Measure.consume(job, sink)
-    samples = Meter.samples(job, sink, round(data.records * @steady_share))
+    endless? = Contender.endless?(job.contender)
+    limit = if endless?, do: :infinity, else: round(data.records * @steady_share)
+    samples = Meter.samples(job, sink, limit)
 
     Sink.verify!(sink)
     count = Sink.total(sink)
-    if count > data.records, do: raise("consumed #{count} records of #{data.records}")
+
+    if count > data.records and not endless?,
+      do: raise("consumed #{count} records of #{data.records}")
+
     samples
   end
 

@@ -15,10 +15,12 @@ defmodule Bench.Report.Targets do
           limit: String.t()
         }
 
+  @near 0.8
+
   @doc """
   One verdict for each target that has figures on both sides. A target that is reached while one
   of its rivals has no figure is `:incomplete`, since that rival might be the best. A missed one is
-  `:limited` if one of the contender's limits would miss it too.
+  `:limited` if one of the contender's limits misses it too, and the contender is near that limit.
   """
   @spec verdicts(Results.cell()) :: [verdict]
   def verdicts(cell) do
@@ -34,15 +36,16 @@ defmodule Bench.Report.Targets do
        when is_number(factor) and metric != :cpu_ns do
     limits =
       for {name, row} <- Map.take(rows, Contender.limits(verdict.contender)),
-          do: {name, judge(Results.figure(row, metric), metric, goal, rows)}
+          do: {judge(Results.figure(row, metric), metric, goal, rows).ratio, name}
 
-    case Enum.min_by(limits, fn {_name, it} -> it.ratio end, fn -> nil end) do
+    case Enum.min(limits, fn -> nil end) do
       nil ->
         Map.put(verdict, :limit, "")
 
-      {name, limit} ->
-        outcome = if limit.outcome == :missed, do: :limited, else: :missed
-        Map.merge(verdict, %{outcome: outcome, limit: "#{limit.reached} #{name}"})
+      {ratio, name} ->
+        share = verdict.ratio / ratio
+        outcome = if ratio < factor and share >= @near, do: :limited, else: :missed
+        Map.merge(verdict, %{outcome: outcome, limit: "#{round(share * 100)}% of #{name}"})
     end
   end
 
