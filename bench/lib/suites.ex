@@ -111,7 +111,7 @@ defmodule Bench.Suites do
         records = if codec == :gzip, do: 1_500_000, else: 3_000_000
         consuming("#{codec}", size: 400, records: records, codec: codec)
       end,
-      consuming("unbatched", records: 3_000_000, batch_bytes: 0),
+      consuming("unbatched", records: 1_000_000, batch_bytes: 0),
       # The peers take seconds to start on thousands of partitions.
       for {count, warmup_ms} <- [{1, 300}, {100, 500}, {2000, 3000}] do
         data = [records: 6_000_000, partitions: count]
