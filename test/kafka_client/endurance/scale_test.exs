@@ -5,7 +5,7 @@ defmodule KafkaClient.Endurance.ScaleTest do
 
   import KafkaClient.Test.Consuming, only: [seeded_topic!: 3]
 
-  alias KafkaClient.Consumer
+  alias KafkaClient.{Consumer, Producer}
   alias KafkaClient.Consumer.Poller
 
   @moduletag :slow
@@ -13,6 +13,9 @@ defmodule KafkaClient.Endurance.ScaleTest do
 
   # The default `:max_buffered_bytes`, and the eighth more that is kept as spare buffers.
   @budget 72 * 1024 * 1024
+
+  # Twice the default `internal.buffer_size`, and the spare buffers.
+  @producer_budget (2 * 256 + 16) * 1024 * 1024
 
   @idle_window 10_000
 
@@ -38,6 +41,39 @@ defmodule KafkaClient.Endurance.ScaleTest do
 
     assert peak < @budget + 2000 * @per_partition
     assert cpu < 1
+  end
+
+  for {partitions, size, count} <- [{2000, 1000, 1_000_000}, {4, 10_000_000, 100}] do
+    @tag cluster: [properties: %{"log.index.size.max.bytes" => 4096}]
+    test "records of #{size} bytes are written to #{partitions} partitions within the budget",
+         %{cluster: cluster, servers: servers} do
+      {partitions, size, count} = unquote(Macro.escape({partitions, size, count}))
+      configs = %{"max.message.bytes" => 11_000_000}
+      topic = create_topic!(cluster, partitions: partitions, configs: configs)
+      options = [servers: servers, producer_params: %{"max.request.size" => 11_000_000}]
+
+      {peak, cpu} =
+        in_new_vm(fn ->
+          record = %{topic: topic, value: :binary.copy("x", size), partition: 0}
+          before = sample()
+          {:ok, producer} = Producer.start_link(options)
+          send = &(:ok = Producer.send(producer, %{record | partition: rem(&1, partitions)}))
+          Enum.each(2..count, send)
+          assert [{:ok, _record}] = Enum.to_list(Producer.sync_send(producer, [record], 120_000))
+          cpu = idle_cpu()
+          Producer.stop(producer)
+          {peak_memory() - before.memory, cpu}
+        end)
+
+      figure(
+        "Producing 1 GB to #{partitions} partitions: #{megabytes(peak)} at the peak, " <>
+          "#{cpu}% of a core when idle"
+      )
+
+      assert Enum.sum(Map.values(Java.Admin.end_offsets(cluster, topic))) == count
+      assert peak < @producer_budget
+      assert cpu < 1
+    end
   end
 
   test "200 pollers give their buffers back, and cost little once idle", context do
@@ -93,7 +129,7 @@ defmodule KafkaClient.Endurance.ScaleTest do
         "#{megabytes(later)} and #{cpu}% of a core when idle"
     )
 
-    # Each partition's handler may hold two records.
+    # Each partition may have two records unacked.
     assert peak < @budget + 4 * 2 * 10_000_000
     assert later < @budget
     assert cpu < 1
@@ -127,7 +163,7 @@ defmodule KafkaClient.Endurance.ScaleTest do
         "#{megabytes(late)} at last, #{cpu}% of a core"
     )
 
-    assert late < @budget + 10 * 1_300_000
+    assert late < @budget + 10 * 1_000_000
     assert late < early + 5_000_000
     assert cpu < 1
   end

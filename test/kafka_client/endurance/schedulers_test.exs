@@ -3,6 +3,7 @@ defmodule KafkaClient.Endurance.SchedulersTest do
   use KafkaClient.Test.Endurance
 
   alias KafkaClient.{Admin, Consumer, Producer}
+  alias KafkaClient.Consumer.Poller
   alias KafkaClient.Test.LongTurns
 
   @moduletag :slow
@@ -88,9 +89,10 @@ defmodule KafkaClient.Endurance.SchedulersTest do
     record = %{topic: topic, value: :binary.copy("x", size)}
     producing = LongTurns.watch(fn -> produce(servers, record, count) end)
     consuming = LongTurns.watch(fn -> consume(servers, topic, count) end)
+    polling = LongTurns.watch(fn -> poll(servers, topic, count) end)
     :ok = Admin.delete_topics(admin, [topic])
     Admin.stop(admin)
-    [producing: producing, consuming: consuming]
+    [producing: producing, consuming: consuming, polling: polling]
   end
 
   defp produce(servers, record, count) do
@@ -121,5 +123,17 @@ defmodule KafkaClient.Endurance.SchedulersTest do
     assert_receive :caught_up, 120_000
     Consumer.stop(consumer)
     assert :counters.get(read, 1) == count
+  end
+
+  defp poll(servers, topic, count) do
+    options = [servers: servers, subscriptions: [topic], group_id: topic, processor: self()]
+    {:ok, poller} = Poller.start_link(options)
+
+    Enum.each(1..count, fn _ ->
+      assert_receive {^poller, {:record, record}}, 120_000
+      Poller.ack(record)
+    end)
+
+    Poller.stop(poller)
   end
 end
