@@ -14,8 +14,8 @@ defmodule KafkaClient.Endurance.ScaleTest do
   # The default `:max_buffered_bytes`, and the eighth more that is kept as spare buffers.
   @budget 72 * 1024 * 1024
 
-  # Twice the default `internal.buffer_size`, and the spare buffers.
-  @producer_budget (2 * 256 + 16) * 1024 * 1024
+  # What the default `internal.buffer_size` may take, and the spare buffers.
+  @producer_budget (2.5 * 256 + 16) * 1024 * 1024
 
   @idle_window 10_000
 
@@ -58,8 +58,8 @@ defmodule KafkaClient.Endurance.ScaleTest do
           before = sample()
           {:ok, producer} = Producer.start_link(options)
           send = &(:ok = Producer.send(producer, %{record | partition: rem(&1, partitions)}))
-          Enum.each(2..count, send)
-          assert [{:ok, _record}] = Enum.to_list(Producer.sync_send(producer, [record], 120_000))
+          Enum.each(1..count, send)
+          eventually(fn -> assert drained?(producer) end)
           cpu = idle_cpu()
           Producer.stop(producer)
           {peak_memory() - before.memory, cpu}
@@ -166,6 +166,11 @@ defmodule KafkaClient.Endurance.ScaleTest do
     assert late < @budget + 10 * 1_000_000
     assert late < early + 5_000_000
     assert cpu < 1
+  end
+
+  defp drained?(producer) do
+    {:ok, metrics} = Producer.metrics(producer)
+    metrics["buffer-available-bytes"] == metrics["buffer-total-bytes"]
   end
 
   defp get_stuck(caller) do

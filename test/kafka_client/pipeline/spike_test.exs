@@ -75,7 +75,8 @@ defmodule KafkaClient.Pipeline.SpikeTest do
 
     start!(options(context, topic, servers: Proxy.servers(proxy), commit_interval: 1),
       name: name,
-      batchers: [default: [concurrency: 2, batch_size: 500, batch_timeout: 100]],
+      # A timeout under the handler's time would flush small batches, which take just as long.
+      batchers: [default: [concurrency: 2, batch_size: 500, batch_timeout: 1000]],
       batch: handle
     )
 
