@@ -11,6 +11,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpSocket, TcpStream, lookup_host};
 use tokio::time::sleep;
 
+use super::watermark::{Missing, Watermarked};
 use super::{Endpoint, tls};
 
 /// The head start that each of a name's addresses has on the next (RFC 8305).
@@ -19,14 +20,18 @@ const STAGGER: Duration = Duration::from_millis(250);
 pub type Reading = Box<dyn AsyncRead + Send + Unpin>;
 pub type Writing = Box<dyn AsyncWrite + Send + Sync + Unpin>;
 
-pub async fn dial(endpoint: &Endpoint) -> Result<(Reading, Writing)> {
+pub async fn dial(endpoint: &Endpoint, missing: Missing) -> Result<(Reading, Writing)> {
     let unreachable = |cause: io::Error| Error::new(Reason::Unreachable, cause.to_string());
-    let stream = connect(endpoint).await.map_err(unreachable)?;
+    let (reading, writing) = connect(endpoint).await.map_err(unreachable)?.into_split();
+    let (peer, reading) = (reading.peer_addr(), Watermarked::new(reading, missing));
     Ok(match endpoint.credentials.stores.clone() {
         Some(stores) => {
-            boxed(tokio::io::split(tls::secure(stream, &endpoint.address.host, stores).await?))
+            let stream = tokio::io::join(reading, writing);
+            boxed(tokio::io::split(
+                tls::secure(stream, peer, &endpoint.address.host, stores).await?,
+            ))
         }
-        None => boxed(stream.into_split()),
+        None => boxed((reading, writing)),
     })
 }
 

@@ -4,6 +4,7 @@ mod dial;
 mod login;
 mod socket;
 mod tls;
+mod watermark;
 mod writer;
 
 use std::sync::Arc;

@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bytes::BufMut;
 use kafka_core::security::Secret;
 use kafka_core::wire::{Frames, Pipeline, Versions};
 use kafka_core::{Error, Reason, Result};
@@ -15,6 +16,7 @@ use tokio::time::timeout;
 
 use super::dial::{Reading, dial};
 use super::login::{Session, greet};
+use super::watermark::Missing;
 use super::writer::Writer;
 use super::{Endpoint, Outgoing, Waiter, tls};
 use crate::security::Credentials;
@@ -37,6 +39,7 @@ pub struct Traffic {
 struct Reader {
     stream: Reading,
     frames: Frames,
+    missing: Missing,
     traffic: Arc<Traffic>,
     max_idle: Option<Duration>,
     greeted: bool,
@@ -64,7 +67,8 @@ impl Socket {
         endpoint: &Endpoint,
         token: Option<Secret>,
     ) -> Result<(Self, Versions)> {
-        let (reading, writing) = dial(endpoint).await?;
+        let missing = Missing::default();
+        let (reading, writing) = dial(endpoint, missing.clone()).await?;
         let pipeline = Mutex::new(Pipeline::new(Instant::now()));
         let traffic = Arc::new(Traffic { pipeline, sent: Notify::new() });
         let mut writer = Writer::new(writing, traffic.clone(), &endpoint.config);
@@ -72,6 +76,7 @@ impl Socket {
         let mut reader = Reader {
             stream: reading,
             frames,
+            missing,
             traffic,
             max_idle: None,
             greeted: false,
@@ -116,6 +121,7 @@ impl Reader {
                 (pipeline.deadline(), idle.map(|(since, limit)| since + limit))
             };
             let mut space = self.frames.space();
+            self.missing.set(space.remaining_mut());
             let read = select! {
                 biased;
                 read = self.stream.read_buf(&mut space) => read,

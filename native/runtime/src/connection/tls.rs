@@ -1,6 +1,7 @@
 //! Puts TLS on a socket.
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use kafka_core::security::tls::explain;
@@ -8,7 +9,7 @@ use kafka_core::wire::{self, Request};
 use kafka_core::{Error, Reason, Result};
 use kafka_protocol::messages::ApiVersionsRequest;
 use rustls::pki_types::ServerName;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
@@ -19,15 +20,15 @@ use crate::security::Stores;
 /// Left alone, rustls reads 4 KiB at a time, and the system calls cost more than the cipher.
 const READ_BUFFER_BYTES: usize = 64 << 10;
 
-pub async fn secure(
-    stream: TcpStream,
+pub async fn secure<S: AsyncRead + AsyncWrite + Unpin>(
+    stream: S,
+    peer: io::Result<SocketAddr>,
     host: &str,
     stores: Arc<Stores>,
-) -> Result<TlsStream<BufReader<TcpStream>>> {
+) -> Result<TlsStream<BufReader<S>>> {
     let name = ServerName::try_from(host.to_owned())
         .map_err(|_| Error::new(Reason::Tls, "TLS does not allow this host name"))?;
     let connector = TlsConnector::from(off_thread(move || stores.load()).await?);
-    let peer = stream.peer_addr();
     let stream = BufReader::with_capacity(READ_BUFFER_BYTES, stream);
     let cause = match connector.connect(name, stream).await {
         Ok(stream) => return Ok(stream),
