@@ -6,6 +6,7 @@ defmodule KafkaClient.Application do
   @impl true
   def start(_type, _args) do
     _ = Code.ensure_loaded(:telemetry)
+    KafkaClient.Consumer.Topics.setup()
 
     children = [
       # Holds each consumer's poller, each producer's buffer and each pipeline's routes.

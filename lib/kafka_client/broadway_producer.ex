@@ -191,7 +191,7 @@ defmodule KafkaClient.BroadwayProducer do
 
   defp messages([], source, _state), do: {[], source}
 
-  defp messages([{feed, records} = run | runs], source, state) do
+  defp messages([{feed, %{records: records}} = run | runs], source, state) do
     {rest, source} = messages(runs, source, state)
     route = Routes.fetch!(state.routes, Feed.key(feed))
 

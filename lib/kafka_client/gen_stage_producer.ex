@@ -55,12 +55,12 @@ defmodule KafkaClient.GenStageProducer do
           | {:notify, GenServer.server()}
 
   @enforce_keys [:source, :withdrawn]
-  defstruct [consumers: 0] ++ @enforce_keys
+  defstruct [consumers: []] ++ @enforce_keys
 
   @typep t :: %__MODULE__{
            source: Source.t(),
            withdrawn: Dispatcher.withdrawn(),
-           consumers: non_neg_integer
+           consumers: [pid]
          }
   @typep noreply :: {:noreply, [Poller.kafka_record()], t}
 
@@ -116,17 +116,17 @@ defmodule KafkaClient.GenStageProducer do
 
   @doc false
   @spec handle_subscribe(:consumer, keyword, GenServer.from(), t) :: {:automatic, t}
-  def handle_subscribe(:consumer, _options, _from, state) do
+  def handle_subscribe(:consumer, _options, {pid, _ref}, state) do
     # GenStage's dispatchers set a newcomer's demand against that of one who left, and say nothing.
     send(self(), :subscribed)
-    {:automatic, %{state | consumers: state.consumers + 1}}
+    {:automatic, put_consumers(state, [pid | state.consumers])}
   end
 
   @doc false
   @spec handle_cancel({:cancel | :down, term}, GenServer.from(), t) :: noreply
-  def handle_cancel(_reason, _from, state) do
-    source = Source.redeliver(state.source)
-    {:noreply, [], %{state | source: source, consumers: state.consumers - 1}}
+  def handle_cancel(_reason, {pid, _ref}, state) do
+    state = %{state | source: Source.redeliver(state.source)}
+    {:noreply, [], put_consumers(state, List.delete(state.consumers, pid))}
   end
 
   @doc false
@@ -152,7 +152,10 @@ defmodule KafkaClient.GenStageProducer do
   @spec terminate(term, t) :: :ok
   def terminate(_reason, state), do: Source.stop(state.source)
 
-  defp emit(source, %{consumers: 0} = state), do: {:noreply, [], %{state | source: source}}
+  defp put_consumers(state, pids),
+    do: %{state | consumers: pids, source: Source.send_to(state.source, pids)}
+
+  defp emit(source, %{consumers: []} = state), do: {:noreply, [], %{state | source: source}}
 
   defp emit(source, state) do
     source = Source.ask(source, -Dispatcher.pop_withdrawn(state.withdrawn))
@@ -161,6 +164,6 @@ defmodule KafkaClient.GenStageProducer do
   end
 
   defp events([]), do: []
-  defp events([{_feed, records}]), do: records
-  defp events([{_feed, records} | runs]), do: records ++ events(runs)
+  defp events([{_feed, batch}]), do: batch.records
+  defp events([{_feed, batch} | runs]), do: batch.records ++ events(runs)
 end

@@ -5,9 +5,7 @@ defmodule KafkaClient.Telemetry do
   @compile {:no_warn_undefined, :telemetry}
 
   @type event :: [atom]
-
-  # Listing an event's handlers costs as much as executing it some dozens of times.
-  @bulk 32
+  @type emitter :: {function, event, config :: term} | :unheard | event
 
   @spec execute(event, map, map) :: :ok
   def execute(event, measurements, metadata) do
@@ -16,37 +14,32 @@ defmodule KafkaClient.Telemetry do
   end
 
   @doc """
-  Returns a function that emits `event`, for about `count` uses in a row. Finding a handler costs
-  ten times as much as calling it, so if there is just one, it is found once.
+  An emitter for each event under `prefix` that has a handler now. Finding a handler costs ten
+  times as much as calling it, so if there is just one, the emitter holds it.
   """
-  @spec emitter(event, non_neg_integer) :: (map, map -> term)
-  def emitter(event, count) do
-    name = [:kafka_client | event]
+  @spec emitters(event) :: %{event => emitter}
+  def emitters(prefix) do
+    handlers = if present?(), do: :telemetry.list_handlers([:kafka_client | prefix]), else: []
 
-    case count >= @bulk and handlers(name) do
-      [] -> fn _measurements, _metadata -> :ok end
-      [%{event_name: ^name, function: fun, config: config}] -> &call(fun, name, &1, &2, config)
-      _few_uses_or_many_handlers -> &execute(event, &1, &2)
+    for %{event_name: [_ | event] = name} = handler <- handlers, reduce: %{} do
+      found ->
+        Map.update(found, event, {handler.function, name, handler.config}, fn _ -> event end)
     end
   end
 
-  @spec span(event, (-> {result, map})) :: result when result: var
-  def span(event, work), do: :telemetry.span([:kafka_client | event], %{}, work)
-
-  @doc "What follows `prefix` in the name of each event that has a handler."
-  @spec attached(event) :: [event]
-  def attached(prefix) do
-    Enum.map(handlers([:kafka_client | prefix]), &Enum.drop(&1.event_name, length(prefix) + 1))
-  end
-
-  defp handlers(prefix), do: if(present?(), do: :telemetry.list_handlers(prefix), else: [])
-
-  defp call(handler, name, measurements, metadata, config) do
+  @spec emit(emitter, map, map) :: term
+  def emit({handler, name, config}, measurements, metadata) do
     handler.(name, measurements, metadata, config)
   catch
     # It fails again there, and is reported and detached as usual.
     _kind, _reason -> :telemetry.execute(name, measurements, metadata)
   end
+
+  def emit(:unheard, _measurements, _metadata), do: :ok
+  def emit(event, measurements, metadata), do: execute(event, measurements, metadata)
+
+  @spec span(event, (-> {result, map})) :: result when result: var
+  def span(event, work), do: :telemetry.span([:kafka_client | event], %{}, work)
 
   # The application loads the module when it starts, so this needs no trip to the code server.
   defp present?, do: function_exported?(:telemetry, :execute, 3)

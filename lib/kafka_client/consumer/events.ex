@@ -3,75 +3,123 @@ defmodule KafkaClient.Consumer.Events do
   # The consumer's telemetry that Elixir emits. Per-record events are skipped a chunk at a time when
   # nobody listens, since even an unheard event costs more than the record itself.
 
-  alias KafkaClient.Consumer.Poller
+  alias KafkaClient.Consumer.{Batch, Poller}
   alias KafkaClient.Telemetry
 
   @typedoc "The kinds of per-record work that a handler is attached for."
   @type watched :: [:delivery | :processing | :handler]
 
+  @typedoc "A parcel's records: the offset and the timestamp of each, in 64 bits."
+  @type labels :: {KafkaClient.topic_partition(), binary}
+
   # Asking telemetry for its handlers costs as much as some dozens of records, so a process asks
   # only every so many milliseconds.
   @watch_interval 5
 
+  # Fewer events go through telemetry itself, which knows of a detach at once.
+  @bulk 32
+
+  @left_engine [:consumer, :port, :stop]
+  @queued [:consumer, :record, :queue, :start]
+  @started [:consumer, :record, :queue, :stop]
+
+  @compile {:inline, meta: 4, stop: 3}
+
   @spec watched() :: watched
-  def watched do
+  def watched, do: elem(attached(), 0)
+
+  defp emitter(event, count) when count < @bulk, do: event
+  defp emitter(event, _count), do: Map.get(elem(attached(), 1), event, :unheard)
+
+  defp attached do
     now = System.monotonic_time(:millisecond)
 
     case Process.get(__MODULE__) do
-      {asked_at, watched} when now - asked_at < @watch_interval ->
-        watched
+      {asked_at, attached} when now - asked_at < @watch_interval ->
+        attached
 
       _stale ->
-        watched = Enum.flat_map(Telemetry.attached([:consumer]), &kinds/1)
-        Process.put(__MODULE__, {now, watched})
-        watched
+        emitters = Telemetry.emitters([:consumer])
+        attached = {Enum.flat_map(Map.keys(emitters), &kinds/1), emitters}
+        Process.put(__MODULE__, {now, attached})
+        attached
     end
   end
 
-  defp kinds([:record, :queue, :start]), do: [:delivery]
-  defp kinds([:port, :stop]), do: [:delivery]
-  defp kinds([:record, :queue, :stop]), do: [:processing]
-  defp kinds([:records, :handler, _]), do: [:handler]
+  defp kinds(event) when event in [@left_engine, @queued], do: [:delivery]
+  defp kinds(@started), do: [:processing]
+  defp kinds([:consumer, :records, :handler, _]), do: [:handler]
   defp kinds(_other), do: []
 
   @spec meta(map) :: map
   def meta(%{topic: topic, partition: partition, offset: offset, timestamp: timestamp}),
+    do: meta(topic, partition, offset, timestamp)
+
+  defp meta(topic, partition, offset, timestamp),
     do: %{topic: topic, partition: partition, offset: offset, timestamp: timestamp}
 
   @doc "For records that were `age` nanoseconds old when their transfer to the VM `began`."
-  @spec delivered([map], non_neg_integer, integer, integer) :: :ok
-  def delivered(records, age, began, received_at) do
+  @spec delivered([Poller.kafka_record()] | labels, non_neg_integer, timing) :: :ok
+        when timing: {age :: non_neg_integer, began :: integer, received_at :: integer}
+  def delivered(records, count, {age, began, received_at}) do
     now = System.system_time()
     in_engine = System.convert_time_unit(age, :nanosecond, :native)
     port = %{system_time: now, duration: in_engine, transfer_time: received_at - began}
     start = %{system_time: now, monotonic_time: received_at}
+    events = {emitter(@left_engine, count), port, emitter(@queued, count), start}
 
-    left_engine = Telemetry.emitter([:consumer, :port, :stop], length(records))
-    queued = Telemetry.emitter([:consumer, :record, :queue, :start], length(records))
-
-    Enum.each(records, fn record ->
-      left_engine.(port, %{})
-      queued.(start, meta(record))
-    end)
-  end
-
-  @spec started([Poller.kafka_record()]) :: :ok
-  def started(records) do
-    {started, now} = {starter(length(records)), System.monotonic_time()}
-    Enum.each(records, &started.(&1, now))
-  end
-
-  @doc "Returns a function that ends a record's time in the queue, for about `count` uses."
-  @spec starter(non_neg_integer) :: (Poller.kafka_record(), now :: integer -> term)
-  def starter(count) do
-    emit = Telemetry.emitter([:consumer, :record, :queue, :stop], count)
-    offset = System.time_offset()
-
-    fn record, now ->
-      stop = %{system_time: now + offset, monotonic_time: now, duration: now - record.received_at}
-      emit.(stop, meta(record))
+    case records do
+      {{topic, partition}, labels} -> each_label(labels, topic, partition, events)
+      records -> each_record(records, events)
     end
   end
+
+  defp each_record([], _events), do: :ok
+
+  defp each_record([record | records], events) do
+    deliver(meta(record), events)
+    each_record(records, events)
+  end
+
+  defp each_label(<<>>, _topic, _partition, _events), do: :ok
+
+  defp each_label(<<offset::signed-64, time::signed-64, rest::bits>>, topic, partition, events) do
+    deliver(meta(topic, partition, offset, time), events)
+    each_label(rest, topic, partition, events)
+  end
+
+  defp deliver(meta, {left_engine, port, queued, start}) do
+    Telemetry.emit(left_engine, port, %{})
+    Telemetry.emit(queued, start, meta)
+  end
+
+  @doc "Ends these records' time in the queue."
+  @spec started(Batch.t()) :: :ok
+  def started(%{records: [first | _] = records, count: count}) do
+    stop = stop(System.monotonic_time(), System.time_offset(), first.received_at)
+    each_started(records, emitter(@started, count), first.received_at, stop)
+  end
+
+  defp each_started([], _emitter, _received_at, _stop), do: :ok
+
+  # The records of one chunk share their measurements.
+  defp each_started([%{received_at: at} = record | records], emitter, at, stop) do
+    Telemetry.emit(emitter, stop, meta(record))
+    each_started(records, emitter, at, stop)
+  end
+
+  defp each_started([%{received_at: at} | _] = records, emitter, _other, stop),
+    do: each_started(records, emitter, at, %{stop | duration: stop.monotonic_time - at})
+
+  @doc "Returns a function that does that for one record, for about `count` uses."
+  @spec starter(non_neg_integer) :: (Poller.kafka_record() -> term)
+  def starter(count) do
+    {emitter, offset} = {emitter(@started, count), System.time_offset()}
+    &Telemetry.emit(emitter, stop(System.monotonic_time(), offset, &1.received_at), meta(&1))
+  end
+
+  defp stop(now, offset, received_at),
+    do: %{system_time: now + offset, monotonic_time: now, duration: now - received_at}
 
   @spec handler_span([Poller.kafka_record()], (-> term)) :: term
   def handler_span(records, handle) do

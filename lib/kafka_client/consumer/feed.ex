@@ -9,11 +9,11 @@ defmodule KafkaClient.Consumer.Feed do
   # While telemetry watches deliveries, the poller takes, and passes the records on as `held`
   # parcels, which are still bytes.
 
-  alias KafkaClient.Consumer.{Events, Poller}
+  alias KafkaClient.Consumer.{Batch, Events, Poller, Topics}
   alias KafkaClient.Native
 
-  @enforce_keys [:port, :topic, :partition, :binaries, :watched]
-  defstruct [ready?: true, held: []] ++ @enforce_keys
+  @enforce_keys [:port, :topic, :partition, :binaries]
+  defstruct [ready?: true, held: [], watched: []] ++ @enforce_keys
 
   @type t :: %__MODULE__{
           port: Native.port_id(),
@@ -30,13 +30,7 @@ defmodule KafkaClient.Consumer.Feed do
 
   @spec new(Native.port_id(), KafkaClient.topic_partition(), :copied | :shared) :: t
   def new(port, {topic, partition}, binaries) do
-    %__MODULE__{
-      port: port,
-      topic: topic,
-      partition: partition,
-      binaries: binaries,
-      watched: Events.watched()
-    }
+    %__MODULE__{port: port, topic: Topics.share(topic), partition: partition, binaries: binaries}
   end
 
   @spec key(t) :: KafkaClient.topic_partition()
@@ -59,62 +53,48 @@ defmodule KafkaClient.Consumer.Feed do
   def open?(feed), do: Native.open?(feed.port)
 
   @doc "Takes up to `most` of the records that are waiting, which may be none."
-  @spec take(t, pos_integer | :infinity) :: {[Poller.kafka_record()], t}
+  @spec take(t, pos_integer | :infinity) :: {Batch.t(), t}
   def take(feed, :infinity), do: take(feed, @all)
 
   def take(%{held: [_ | _]} = feed, most),
-    do: if(open?(feed), do: unpack(watch(feed), most), else: {[], %{feed | held: []}})
+    do: if(open?(feed), do: unpack(watch(feed), most), else: {%Batch{}, %{feed | held: []}})
 
   def take(%{ready?: true} = feed, most) do
     feed = watch(feed)
-    if :delivery in feed.watched, do: {[], listen(feed)}, else: take_all(feed, most, [])
+    if :delivery in feed.watched, do: {%Batch{}, listen(feed)}, else: take_all(feed, most, now())
   end
 
-  def take(feed, _most), do: {[], feed}
+  def take(feed, _most), do: {%Batch{}, feed}
 
-  @doc "Takes from one chunk, with its telemetry. For the poller, which has others to serve."
-  @spec take_chunk(t, pos_integer | :infinity) :: {[Poller.kafka_record()], t}
-  def take_chunk(feed, :infinity), do: take_chunk(feed, @all)
-
-  def take_chunk(feed, most) do
+  @doc "Takes one chunk, with its telemetry. For the poller, which has others to serve."
+  @spec take_chunk(t) :: {Batch.t(), t}
+  def take_chunk(feed) do
     started = now()
-    {next, _count, age, tuples} = from_port(feed, most, feed.binaries, [])
+    {next, count, age, fields} = from_port(feed, @all, feed.binaries)
     received_at = now()
-    records = records(tuples, [], feed, received_at)
-    if :delivery in feed.watched, do: Events.delivered(records, age, started, received_at)
-    {records, after_turn(feed, next)}
+    batch = Batch.prepend(%Batch{}, fields, count, feed, received_at)
+
+    if :delivery in Events.watched(),
+      do: Events.delivered(batch.records, count, {age, started, received_at})
+
+    {batch, after_turn(feed, next)}
   end
 
-  @doc "As `take_chunk/2`, for a reader. Returns the feed to send it, and the one to keep."
-  @spec take_parcel(t) :: {t, t}
-  def take_parcel(%{topic: topic, partition: partition} = feed) do
-    started = now()
-
-    case from_port(feed, @all, :parcel, []) do
-      {next, _count, _age, []} ->
-        {%{feed | ready?: false}, after_turn(feed, next)}
-
-      {next, count, age, [{parcel, labels}]} ->
-        received_at = now()
-
-        labels
-        |> Enum.reduce([], fn {offset, time}, metas ->
-          [%{topic: topic, partition: partition, offset: offset, timestamp: time} | metas]
-        end)
-        |> Events.delivered(age, started, received_at)
-
-        {%{feed | held: [{parcel, count, received_at}], ready?: false}, after_turn(feed, next)}
+  @doc "For the poller. Returns the feed to send to a reader, if any, and the one to keep."
+  @spec pass(t) :: {t | nil, t}
+  def pass(feed) do
+    cond do
+      :delivery in Events.watched() -> take_parcel(feed, now())
+      open?(feed) -> {feed, %{feed | ready?: false}}
+      # A seek has closed it while it waited for its turn.
+      true -> {nil, %{feed | ready?: false}}
     end
   end
 
-  @doc "Brings `watched` up to date."
-  @spec watch(t) :: t
-  def watch(feed), do: %{feed | watched: Events.watched()}
-
   @doc "Emits the event for the start of these records' processing, if it is watched."
-  @spec started(t, [Poller.kafka_record()]) :: :ok
-  def started(feed, records),
-    do: if(:processing in feed.watched, do: Events.started(records), else: :ok)
+  @spec started(t, Batch.t()) :: :ok
+  def started(feed, batch),
+    do: if(:processing in feed.watched, do: Events.started(batch), else: :ok)
 
   @doc "Acks every record of `record`'s port from its offset up to `last`."
   @spec ack(Poller.kafka_record(), KafkaClient.offset()) :: :ok
@@ -130,36 +110,47 @@ defmodule KafkaClient.Consumer.Feed do
   @spec redeliver(t, non_neg_integer) :: {non_neg_integer, t}
   def redeliver(feed, age) do
     {held, feed} = unpack(feed, @all)
-    Enum.each(held, &Native.retry(feed.port, &1.offset))
+    Enum.each(held.records, &Native.retry(feed.port, &1.offset))
     {Native.redeliver(feed.port, age), feed}
   end
 
-  defp take_all(feed, most, tuples) do
-    case from_port(feed, most, feed.binaries, tuples) do
-      {:more, count, _age, tuples} when count < most ->
-        take_all(feed, most - count, tuples)
+  defp watch(feed), do: %{feed | watched: Events.watched()}
 
-      # A reader that acks before its next take need not wait for a ring, so it gets that chance.
-      {:overloaded, _count, _age, []} ->
-        {[], listen(feed)}
+  defp take_parcel(feed, started) do
+    case from_port(feed, @all, :parcel) do
+      {next, 0, _age, _nothing} ->
+        {nil, after_turn(feed, next)}
 
-      {next, _count, _age, tuples} ->
-        {records(tuples, [], feed, now()), %{feed | ready?: next != :wait}}
+      {next, count, age, {parcel, labels}} ->
+        received_at = now()
+        Events.delivered({key(feed), labels}, count, {age, started, received_at})
+        {%{feed | held: [{parcel, count, received_at}], ready?: false}, after_turn(feed, next)}
     end
   end
 
-  # Only the parcel knows when it is empty: after a crash, `terminate/2` gets an outdated feed.
-  defp unpack(%{held: [{parcel, left, received_at} | later]} = feed, most) when most > 0 do
-    {next, count, _age, tuples} = native_take(parcel, most, feed.binaries, [])
-    held = if next == :wait, do: later, else: [{parcel, left - count, received_at} | later]
-    {more, feed} = unpack(%{feed | held: held}, most - count)
-    {records(tuples, more, feed, received_at), feed}
+  defp take_all(feed, most, received_at) do
+    {next, count, _age, fields} = from_port(feed, most, feed.binaries)
+
+    {later, feed} =
+      if next == :more and count < most,
+        do: take_all(feed, most - count, received_at),
+        else: {%Batch{}, after_read(feed, next, count)}
+
+    {Batch.prepend(later, fields, count, feed, received_at), feed}
   end
 
-  defp unpack(feed, _most), do: {[], feed}
+  # Only the parcel knows when it is empty: after a crash, `terminate/2` gets an outdated feed.
+  defp unpack(%{held: [{parcel, left, received_at} | others]} = feed, most) when most > 0 do
+    {next, count, _age, fields} = native_take(parcel, most, feed.binaries)
+    held = if next == :wait, do: others, else: [{parcel, left - count, received_at} | others]
+    {later, feed} = unpack(%{feed | held: held}, most - count)
+    {Batch.prepend(later, fields, count, feed, received_at), feed}
+  end
 
-  defp from_port(feed, most, form, tail) do
-    taken = native_take(feed.port, most, form, tail)
+  defp unpack(feed, _most), do: {%Batch{}, feed}
+
+  defp from_port(feed, most, form) do
+    taken = native_take(feed.port, most, form)
 
     with {:overloaded, count, _, _} when count > 0 <- taken,
          do: Events.flow(:pause, key(feed), :load)
@@ -167,10 +158,14 @@ defmodule KafkaClient.Consumer.Feed do
     taken
   end
 
-  defp native_take(source, most, form, tail) do
-    with {:heavy, _, _, _} <- Native.take(source, most, form, tail),
-         do: Native.take_heavy(source, most, form, tail)
+  defp native_take(source, most, form) do
+    with {:heavy, _, _, _} <- Native.take(source, most, form),
+         do: Native.take_heavy(source, most, form)
   end
+
+  # A reader that acks before its next take need not wait for a ring, so it gets that chance.
+  defp after_read(feed, :overloaded, 0), do: listen(feed)
+  defp after_read(feed, next, _count), do: %{feed | ready?: next != :wait}
 
   defp after_turn(feed, :overloaded), do: listen(feed)
   defp after_turn(feed, next), do: %{feed | ready?: next == :more}
@@ -181,26 +176,4 @@ defmodule KafkaClient.Consumer.Feed do
   end
 
   defp now, do: System.monotonic_time()
-
-  # The tuples come last first, and go in front of `records`.
-  defp records(tuples, records, %{port: port, topic: topic, partition: partition}, now),
-    do: records(tuples, records, port, topic, partition, now)
-
-  defp records([], records, _port, _topic, _partition, _now), do: records
-
-  defp records([{offset, time, key, value, headers} | rest], records, port, topic, partition, now) do
-    record = %{
-      topic: topic,
-      partition: partition,
-      offset: offset,
-      timestamp: time,
-      headers: headers,
-      key: key,
-      value: value,
-      received_at: now,
-      port: port
-    }
-
-    records(rest, [record | records], port, topic, partition, now)
-  end
 end

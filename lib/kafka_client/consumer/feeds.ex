@@ -2,7 +2,7 @@ defmodule KafkaClient.Consumer.Feeds do
   @moduledoc false
   # The feeds of a process that reads many partitions, served in turn so that none starves.
 
-  alias KafkaClient.Consumer.{Feed, Poller}
+  alias KafkaClient.Consumer.{Batch, Feed}
 
   @enforce_keys [:feeds, :turns]
   defstruct @enforce_keys
@@ -47,18 +47,17 @@ defmodule KafkaClient.Consumer.Feeds do
   def pending?(%{turns: turns}), do: not :queue.is_empty(turns)
 
   @doc "Takes up to `most` records from the next partition that has any."
-  @spec take(t, pos_integer | :infinity) ::
-          {[Poller.kafka_record(), ...], Feed.t(), t} | {:empty, t}
+  @spec take(t, pos_integer | :infinity) :: {Batch.t(), Feed.t(), t} | {:empty, t}
   def take(%{feeds: feeds} = state, most) do
     case :queue.out(state.turns) do
       {:empty, _} ->
         {:empty, state}
 
       {{:value, key}, turns} ->
-        {records, feed} = Feed.take(Map.fetch!(feeds, key), most)
+        {batch, feed} = Feed.take(Map.fetch!(feeds, key), most)
         turns = if Feed.pending?(feed), do: :queue.in(key, turns), else: turns
         state = %__MODULE__{feeds: %{feeds | key => feed}, turns: turns}
-        if records == [], do: take(state, most), else: {records, feed, state}
+        if batch.count == 0, do: take(state, most), else: {batch, feed, state}
     end
   end
 end

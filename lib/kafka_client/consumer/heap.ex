@@ -7,7 +7,7 @@ defmodule KafkaClient.Consumer.Heap do
   # Collecting just after the batch costs almost nothing, and the next batch, in whichever process,
   # reuses memory that is still in the CPU's cache.
 
-  alias KafkaClient.Consumer.Poller
+  alias KafkaClient.Consumer.Batch
 
   @typedoc "What records leave to collect: one for each, and one for each 512 bytes of values."
   @type load :: non_neg_integer
@@ -15,17 +15,20 @@ defmodule KafkaClient.Consumer.Heap do
   # Less does not repay two collections.
   @bulk 32
 
-  # A record takes about 35 words, counting the tuple that it is made from. Past 512 KiB the VM
+  # Such a load fills enough of the heap that the next might not fit beside it.
+  @crowd 200
+
+  # A record takes about 35 words, counting the fields that it is made from. Past 512 KiB the VM
   # would ask the kernel for each heap.
   @heap_words 46_000
   @binary_words 1_000_000
 
   @doc "An estimate from the first record, since a walk would cost more than it can save."
-  @spec load([Poller.kafka_record()]) :: load
-  def load([]), do: 0
+  @spec load(Batch.t()) :: load
+  def load(%{records: []}), do: 0
 
-  def load([first | _] = records),
-    do: length(records) * (1 + div(byte_size(first.value || ""), 512))
+  def load(%{records: [first | _], count: count}),
+    do: count * (1 + div(byte_size(first.value || ""), 512))
 
   @doc "Runs `work`, which is likely to make and use up records of about this load."
   @spec with_room(load | :unknown, (-> result)) :: result when result: var
@@ -42,6 +45,13 @@ defmodule KafkaClient.Consumer.Heap do
   @spec keep_room() :: :ok
   def keep_room do
     resize({@heap_words, @binary_words})
+    :ok
+  end
+
+  @doc "For such a process, once it has sent records of this load and before it makes more."
+  @spec clear(load) :: :ok
+  def clear(load) do
+    if load >= @crowd, do: :erlang.garbage_collect(self(), type: :minor)
     :ok
   end
 

@@ -45,7 +45,7 @@ defmodule KafkaClient.Consumer.Poller do
   """
 
   alias KafkaClient.{Client, Error}
-  alias KafkaClient.Consumer.{Events, Feed, Runs, Settings, Subscriptions}
+  alias KafkaClient.Consumer.{Batch, Events, Feed, Runs, Settings, Subscriptions}
   alias KafkaClient.Consumer.Poller.Server
 
   require Runs
@@ -182,7 +182,7 @@ defmodule KafkaClient.Consumer.Poller do
 
   @doc "Emits the telemetry event that ends a record's time in the queue."
   @spec started_processing(kafka_record) :: :ok
-  def started_processing(record), do: Events.started([record])
+  def started_processing(record), do: Events.started(Batch.of(record))
 
   @doc "The `:topic`, `:partition`, `:offset` and `:timestamp` of a record."
   @spec telemetry_meta(kafka_record) :: map

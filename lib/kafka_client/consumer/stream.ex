@@ -65,21 +65,21 @@ defmodule KafkaClient.Consumer.Stream do
       if(Feeds.pending?(feeds), do: 0, else: :infinity) ->
         case Feeds.take(feeds, most) do
           {:empty, feeds} -> next({poller, monitor, feeds}, most)
-          {records, feed, feeds} -> {[{feed, records}], {poller, monitor, feeds}}
+          {batch, feed, feeds} -> {[{feed, batch}], {poller, monitor, feeds}}
         end
     end
   end
 
-  defp notifications({%Feed{} = feed, records}, :batches) do
-    Feed.started(feed, records)
-    [{:records, records}]
+  defp notifications({%Feed{} = feed, batch}, :batches) do
+    Feed.started(feed, batch)
+    [{:records, batch.records}]
   end
 
   # Lazily, because a seek or a revoke may come between any two records.
-  defp notifications({%Feed{} = feed, records}, :records) do
-    started = if :processing in feed.watched, do: Events.starter(length(records))
+  defp notifications({%Feed{} = feed, batch}, :records) do
+    started = if :processing in feed.watched, do: Events.starter(batch.count)
 
-    Stream.unfold(records, fn
+    Stream.unfold(batch.records, fn
       [] -> nil
       [record | rest] -> if Feed.open?(feed), do: {start_record(record, started), rest}
     end)
@@ -88,7 +88,7 @@ defmodule KafkaClient.Consumer.Stream do
   defp notifications(notification, _delivery), do: [notification]
 
   defp start_record(record, started) do
-    if started, do: started.(record, System.monotonic_time())
+    if started, do: started.(record)
     {:record, record}
   end
 

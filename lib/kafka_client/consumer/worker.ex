@@ -7,7 +7,7 @@ defmodule KafkaClient.Consumer.Worker do
   require Logger
 
   alias KafkaClient.Consumer
-  alias KafkaClient.Consumer.{Backoff, Events, Feed, Heap}
+  alias KafkaClient.Consumer.{Backoff, Batch, Events, Feed, Heap}
 
   @enforce_keys [:handler, :max_batch_size, :on_error]
   defstruct [feed: nil, last_load: :unknown] ++ @enforce_keys
@@ -64,26 +64,24 @@ defmodule KafkaClient.Consumer.Worker do
 
   defp handle_batch(state) do
     case Feed.take(state.feed, state.max_batch_size) do
-      {[], feed} ->
+      {%{count: 0}, feed} ->
         %{state | feed: feed}
 
-      {records, feed} ->
-        state = %{state | feed: feed, last_load: Heap.load(records)}
-        Feed.started(feed, records)
-        run(records, state, 0)
+      {batch, feed} ->
+        state = %{state | feed: feed, last_load: Heap.load(batch)}
+        Feed.started(feed, batch)
+        run(batch, state, 0)
         state
     end
   end
 
-  defp run([first | rest] = records, state, failures) do
-    last = List.last(records).offset
-
+  defp run(%{records: [first | rest] = records, last: last} = batch, state, failures) do
     case call(records, state) do
       :ok ->
         Feed.ack(first, last)
 
       {:failed, _failure} when is_function(state.on_error) and rest != [] ->
-        Enum.each(records, &run_after(0, [&1], state, failures))
+        Enum.each(records, &run_after(0, Batch.of(&1), state, failures))
 
       {:failed, failure} ->
         decision = decide(state.on_error, records, failure)
@@ -92,20 +90,20 @@ defmodule KafkaClient.Consumer.Worker do
 
         case decision do
           :skip -> Feed.ack(first, last)
-          :retry -> run_after(backoff, records, state, failures + 1)
+          :retry -> run_after(backoff, batch, state, failures + 1)
         end
     end
   end
 
-  defp run_after(wait, records, state, failures) do
+  defp run_after(wait, batch, state, failures) do
     receive do
       {__MODULE__, :finish} -> exit(:normal)
     after
       min(wait, @seek_interval) ->
         cond do
           not Feed.open?(state.feed) -> :ok
-          wait > @seek_interval -> run_after(wait - @seek_interval, records, state, failures)
-          true -> run(records, state, failures)
+          wait > @seek_interval -> run_after(wait - @seek_interval, batch, state, failures)
+          true -> run(batch, state, failures)
         end
     end
   end

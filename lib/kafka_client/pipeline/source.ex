@@ -5,13 +5,20 @@ defmodule KafkaClient.Pipeline.Source do
   # A stage tells its source what happened, and then emits what `take/1` gives. Records that nobody
   # has asked for stay in the engine, where a revoke or a seek can drop them.
 
-  alias KafkaClient.Consumer.{Feed, Feeds, Heap, Poller, Settings}
+  alias KafkaClient.Consumer.{Batch, Feed, Feeds, Heap, Pace, Poller, Settings}
   alias KafkaClient.Consumer.Poller.Server
   alias KafkaClient.Deadline
   alias KafkaClient.Pipeline.{Drains, Redelivery}
 
-  @enforce_keys [:poller, :notify, :drain, :feeds, :redelivery]
-  defstruct [drains: %Drains{}, demand: 0, last_load: 0, halted?: false] ++ @enforce_keys
+  @enforce_keys [:poller, :notify, :drain, :feeds, :redelivery, :pace]
+  defstruct [
+              drains: %Drains{},
+              demand: 0,
+              last_load: 0,
+              halted?: false,
+              receiver: nil,
+              waking?: false
+            ] ++ @enforce_keys
 
   @type t :: %__MODULE__{
           poller: pid,
@@ -22,17 +29,16 @@ defmodule KafkaClient.Pipeline.Source do
           drains: Drains.t(),
           demand: integer,
           last_load: Heap.load(),
-          halted?: boolean
+          halted?: boolean,
+          pace: Pace.t(),
+          receiver: pid | nil,
+          waking?: boolean
         }
 
-  @typedoc "Records of one partition, in offset order."
-  @type run :: {Feed.t(), [Poller.kafka_record(), ...]}
-
-  # Such a load fills enough of the heap that the next take might not fit beside it.
-  @bulk 200
+  @type run :: {Feed.t(), Batch.t()}
 
   # More would leave the CPU's cache before it is sent, so it waits for the stage's next callback.
-  @most_load 1500
+  @most_load 500
 
   @doc "Starts the calling stage's poller. The stage must pass on its messages, and call `stop/1`."
   @spec start_link(Settings.t()) :: t
@@ -45,7 +51,8 @@ defmodule KafkaClient.Pipeline.Source do
       notify: settings.notify,
       drain: settings.drain,
       feeds: Feeds.new(),
-      redelivery: Redelivery.new(settings.stuck_after)
+      redelivery: Redelivery.new(settings.stuck_after),
+      pace: Pace.new(now())
     }
   end
 
@@ -53,23 +60,31 @@ defmodule KafkaClient.Pipeline.Source do
   @spec ask(t, integer) :: t
   def ask(source, demand), do: %{source | demand: source.demand + demand}
 
-  @doc "Takes as many waiting records as were asked for, from the partitions in turn."
+  @doc "Names the processes that get the records. Several could work at once, and so take no turns."
+  @spec send_to(t, [pid]) :: t
+  def send_to(source, [only]), do: %{source | receiver: only}
+  def send_to(source, _others), do: %{source | receiver: nil, pace: Pace.new(now())}
+
+  @doc "Takes the next of the waiting records that were asked for, from the partitions in turn."
   @spec take(t) :: {[run], t}
   def take(%{halted?: true} = source), do: {[], source}
 
   def take(source) do
-    # The last records have been sent by now, so this copies none. One in mid-take would.
-    if source.last_load >= @bulk, do: :erlang.garbage_collect(self(), type: :minor)
+    case Pace.check(source.pace, source.receiver, now()) do
+      {:go, pace} ->
+        Heap.clear(source.last_load)
+        {runs, source} = take_runs(%{source | pace: pace, last_load: 0}, [])
+        {Enum.reverse(runs), taken(source, runs)}
 
-    case take_runs(%{source | last_load: 0}, []) do
-      {[], source} -> {[], source}
-      {runs, source} -> {runs, %{source | redelivery: Redelivery.watch(source.redelivery)}}
+      {wait, pace} ->
+        unless source.waking?, do: Process.send_after(self(), {__MODULE__, :wake}, wait)
+        {[], %{source | pace: pace, waking?: true}}
     end
   end
 
   @doc "How often each record of a run has failed before, or `nil` if its partition has no failure."
   @spec pop_failures(t, run) :: {[non_neg_integer], t} | nil
-  def pop_failures(source, {feed, records}) do
+  def pop_failures(source, {feed, %{records: records}}) do
     with {counts, redelivery} <- Redelivery.pop_failures(source.redelivery, feed, records),
          do: {counts, %{source | redelivery: redelivery}}
   end
@@ -100,6 +115,9 @@ defmodule KafkaClient.Pipeline.Source do
   def handle_info(%{poller: poller} = source, {poller, {:feed, feed}}),
     do: {:ok, %{source | feeds: Feeds.put(source.feeds, feed)}}
 
+  def handle_info(%{poller: poller} = source, {poller, {:acked, port}}),
+    do: {:ok, %{source | pace: Pace.acked(source.pace, port, now())}}
+
   def handle_info(%{poller: poller} = source, {poller, notification}) do
     if to = source.notify && GenServer.whereis(source.notify),
       do: send(to, {self(), notification})
@@ -112,6 +130,11 @@ defmodule KafkaClient.Pipeline.Source do
     {:ok, %{source | redelivery: redelivery, feeds: feeds}}
   end
 
+  def handle_info(source, {__MODULE__, :sent}),
+    do: {:ok, %{source | pace: Pace.sent(source.pace, now())}}
+
+  def handle_info(source, {__MODULE__, :wake}), do: {:ok, %{source | waking?: false}}
+
   def handle_info(source, {Drains, :settle}),
     do: {:ok, settle(source, Drains.woken(source.drains))}
 
@@ -122,27 +145,32 @@ defmodule KafkaClient.Pipeline.Source do
 
   def handle_info(source, _other), do: {:ok, source}
 
-  defp take_runs(source, runs) when source.demand <= 0, do: {Enum.reverse(runs), source}
-
-  defp take_runs(source, runs) when source.last_load >= @most_load do
-    send(self(), {__MODULE__, :take_again})
-    {Enum.reverse(runs), source}
-  end
-
   defp take_runs(source, runs) do
-    case Feeds.take(source.feeds, source.demand) do
+    most = min(source.demand, @most_load - source.last_load)
+
+    case if(most > 0, do: Feeds.take(source.feeds, most), else: {:empty, source.feeds}) do
       {:empty, feeds} ->
-        {Enum.reverse(runs), %{source | feeds: feeds}}
+        {runs, %{source | feeds: feeds}}
 
-      {records, feed, feeds} ->
-        Feed.started(feed, records)
-        {demand, load} = {source.demand - length(records), source.last_load + Heap.load(records)}
-
-        take_runs(%{source | feeds: feeds, demand: demand, last_load: load}, [
-          {feed, records} | runs
-        ])
+      {batch, feed, feeds} ->
+        Feed.started(feed, batch)
+        {demand, load} = {source.demand - batch.count, source.last_load + Heap.load(batch)}
+        source = %{source | feeds: feeds, demand: demand, last_load: load}
+        take_runs(source, [{feed, batch} | runs])
     end
   end
+
+  defp taken(source, []), do: source
+
+  defp taken(source, [{_feed, last} | _earlier]) do
+    more? = source.demand > 0 and Feeds.pending?(source.feeds)
+    # It arrives once these records have been sent, and starts the next turn.
+    if more?, do: send(self(), {__MODULE__, :sent})
+    pace = if more? && source.receiver, do: Pace.expect(source.pace, last), else: source.pace
+    %{source | pace: pace, redelivery: Redelivery.watch(source.redelivery)}
+  end
+
+  defp now, do: System.monotonic_time(:microsecond)
 
   defp notified(source, {:revoking, partitions}) do
     drains = Drains.revoke(source.drains, Map.take(Feeds.all(source.feeds), partitions))

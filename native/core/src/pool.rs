@@ -54,18 +54,27 @@ impl Pool {
 
     /// As [`Pool::buffer`], for a scheduler: it frees nothing, so another thread must trim.
     pub fn buffer_untrimmed(&self, capacity: usize) -> Buffer {
-        let bytes = if self.keeps(capacity) {
-            // Headroom lets the buffer serve the next response, which is rarely the same size.
-            self.reuse(capacity).unwrap_or_else(|| Vec::with_capacity(capacity + capacity / 16))
-        } else {
-            Vec::with_capacity(capacity)
-        };
-        Buffer { charge: self.charge(bytes.capacity()), bytes }
+        if !self.keeps(capacity) {
+            return self.charged(Vec::with_capacity(capacity));
+        }
+        // Headroom lets the buffer serve the next response, which is rarely the same size.
+        self.spare(capacity)
+            .unwrap_or_else(|| self.charged(Vec::with_capacity(capacity + capacity / 16)))
     }
 
-    /// A copy that no longer keeps the original's buffer alive.
-    pub fn copy(&self, slice: &[u8]) -> Bytes {
-        Buffer { bytes: slice.to_vec(), charge: self.charge(slice.len()) }.freeze()
+    /// A buffer that has been used before, if one fits.
+    pub fn spare(&self, capacity: usize) -> Option<Buffer> {
+        // A scheduler must not wait for a holder that the kernel has set aside.
+        let mut spare = self.0.spare.try_lock()?;
+        // The newest is the likeliest to be in the CPU's cache.
+        let fits = |bytes: &Vec<u8>| (capacity..=capacity * 2).contains(&bytes.capacity());
+        let index = spare.buffers.iter().rposition(fits)?;
+        spare.remove(index).map(|bytes| self.charged(bytes))
+    }
+
+    /// The slices one after another, in a copy that does not keep their buffers alive.
+    pub fn copy(&self, slices: &[&[u8]]) -> Bytes {
+        self.charged(slices.concat()).freeze()
     }
 
     /// Counts memory that is held elsewhere, for as long as the charge lives.
@@ -95,12 +104,8 @@ impl Pool {
         capacity >= SMALLEST_KEPT && self.0.spare_limit > 0
     }
 
-    fn reuse(&self, capacity: usize) -> Option<Vec<u8>> {
-        // A scheduler must not wait for a holder that the kernel has set aside.
-        let mut spare = self.0.spare.try_lock()?;
-        // The newest is the likeliest to be in the CPU's cache.
-        let fits = |bytes: &Vec<u8>| (capacity..=capacity * 2).contains(&bytes.capacity());
-        spare.buffers.iter().rposition(fits).and_then(|index| spare.remove(index))
+    fn charged(&self, bytes: Vec<u8>) -> Buffer {
+        Buffer { charge: self.charge(bytes.capacity()), bytes }
     }
 }
 
@@ -184,7 +189,7 @@ mod tests {
         let slice = buffer.freeze().slice(..10);
         assert_eq!(pool.used(), 1000);
 
-        let copy = pool.copy(&slice);
+        let copy = pool.copy(&[&slice]);
         drop(slice);
         assert_eq!((pool.used(), &copy[..]), (10, &[7; 10][..]));
     }

@@ -51,6 +51,25 @@ defmodule KafkaClient.Consumer.BatchesTest do
       assert Enum.map(read, &Map.take(&1, [:key, :value, :headers, :timestamp])) == records
     end
 
+    test "records that repeat part of the one before keep their own", %{cluster: cluster} do
+      :rand.seed(:exsss, 1)
+      header = fn -> {Enum.random(["a", "b"]), Enum.random([nil, "", "a", "1"])} end
+
+      records =
+        for _ <- 1..1000 do
+          headers = Enum.take(Stream.repeatedly(header), Enum.random(0..3))
+          %{headers: headers, timestamp: Enum.random(0..2)}
+        end
+
+      topic = create_topic!(cluster)
+      Java.produce(cluster, topic, records)
+
+      for binaries <- [:copied, :shared] do
+        read = cluster |> start_poller!([topic], binaries: binaries) |> consume_all()
+        assert Enum.map(read, &Map.take(&1, [:headers, :timestamp])) == records
+      end
+    end
+
     test "with LogAppendTime a record has the broker's time", %{cluster: cluster} do
       topic = create_topic!(cluster, configs: %{"message.timestamp.type" => "LogAppendTime"})
       records = for n <- 1..3, do: %{timestamp: n}

@@ -1,10 +1,11 @@
 defmodule KafkaClient.Consumer.PaceTest do
   use ExUnit.Case, async: true
 
-  alias KafkaClient.Consumer.Poller.Pace
+  alias KafkaClient.Consumer.{Batch, Pace}
 
   @port 0
-  @chunk for offset <- 1..100, do: %{port: @port, offset: offset}
+  @record %{port: @port, offset: 1, value: "small"}
+  @chunk %Batch{records: List.duplicate(@record, 100), count: 100, last: 100}
 
   test "the next chunk waits for the ack of the last, and for no other" do
     {:go, pace} = Pace.check(Pace.new(0), self(), 0)
@@ -15,8 +16,14 @@ defmodule KafkaClient.Consumer.PaceTest do
   end
 
   test "a trickle is never held up" do
-    pace = Pace.new(0) |> Pace.expect(Enum.take(@chunk, 3)) |> Pace.sent(10)
+    pace = Pace.new(0) |> Pace.expect(Batch.of(@record)) |> Pace.sent(10)
     assert {:go, _} = Pace.check(pace, self(), 10)
+  end
+
+  test "one large record is a chunk too" do
+    large = Batch.of(%{@record | value: :binary.copy("x", 100_000)})
+    pace = Pace.new(0) |> Pace.expect(large) |> Pace.sent(10)
+    assert {1, _} = Pace.check(pace, self(), 10)
   end
 
   test "a quick processor always gets its chunks in turns" do

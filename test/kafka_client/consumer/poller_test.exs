@@ -54,7 +54,7 @@ defmodule KafkaClient.Consumer.PollerTest do
           {if(length(List.flatten(batches)) < 600, do: :cont, else: :halt), batches}
         end)
 
-      assert Enum.max(Enum.map(batches, &length/1)) == 70
+      assert Enum.max(Enum.map(batches, &length/1)) in 36..70
       for batch <- batches, do: assert([_] = Enum.uniq_by(batch, & &1.partition))
       assert as_read(List.flatten(batches)) == Java.read(cluster, topic)
     end

@@ -126,11 +126,11 @@ defmodule KafkaClient.Consumer.TelemetryTest do
       poller = Poller.Server.start_link_for_caller(Settings.new!(options, Poller.schema()))
       assert_receive {^poller, {:feed, outdated}}
 
-      assert {[%{offset: 0}], _feed} = Feed.take(outdated, 1)
+      assert {%{records: [%{offset: 0}]}, _feed} = Feed.take(outdated, 1)
       assert {_count, feed} = Feed.redeliver(outdated, 0)
       refute Feed.pending?(feed)
       assert_receive {^poller, {:feed, again}}
-      assert {[%{offset: 0}], _feed} = Feed.take(again, 1)
+      assert {%{records: [%{offset: 0}]}, _feed} = Feed.take(again, 1)
     end
 
     test "a handler that is attached while one is busy sees the next record", context do

@@ -32,6 +32,15 @@ defmodule KafkaClient.Pipeline.CallbacksTest do
       assert_in_order(Enum.concat(asks) ++ rest)
     end
 
+    for {acks, each} <- ["at once": &Poller.ack/1, never: &Function.identity/1] do
+      test "meets all the demand of a lone consumer that acks #{acks}", context do
+        stage = gen_stage(options(context, seeded_topic!(context, 4, 3600), group_id: nil))
+        {records, _stage} = take(stage, 3500, unquote(each))
+        assert length(records) == 3500
+        assert_in_order(records)
+      end
+    end
+
     test "emits what a lost consumer held first, past the unacked limit", context do
       topic = seeded_topic!(context, 1, 30)
       stage = gen_stage(options(context, topic, max_unacked_records: 10))

@@ -5,8 +5,7 @@ defmodule KafkaClient.Consumer.Poller.Delivery do
   # In the mode `:feeds`, which the other kinds of consumer use, the processor gets `{:feed, feed}`
   # in place of records.
 
-  alias KafkaClient.Consumer.{Feed, Heap, Settings}
-  alias KafkaClient.Consumer.Poller.Pace
+  alias KafkaClient.Consumer.{Feed, Heap, Pace, Settings}
   alias KafkaClient.Native
 
   @enforce_keys [:processor, :mode, :binaries, :turns, :pace]
@@ -20,9 +19,6 @@ defmodule KafkaClient.Consumer.Poller.Delivery do
           pace: Pace.t(),
           last_load: Heap.load()
         }
-
-  # This many single messages, with the heaps at both ends, fit a core's own cache.
-  @burst 128
 
   @spec new(Settings.t()) :: t
   def new(settings) do
@@ -40,6 +36,11 @@ defmodule KafkaClient.Consumer.Poller.Delivery do
     do: requeue(delivery, Feed.new(port, partition, delivery.binaries))
 
   @spec acked(t, Native.port_id()) :: t
+  def acked(%{mode: :feeds} = delivery, port) do
+    send(delivery.processor, {self(), {:acked, port}})
+    delivery
+  end
+
   def acked(delivery, port), do: %{delivery | pace: Pace.acked(delivery.pace, port, now())}
 
   @doc "Takes one turn if it can. Call it again after the timeout, or any message before that."
@@ -47,35 +48,29 @@ defmodule KafkaClient.Consumer.Poller.Delivery do
   def serve(delivery) do
     with {{:value, feed}, turns} <- :queue.out(delivery.turns),
          {:go, pace} <- Pace.check(delivery.pace, delivery.processor, now()) do
-      {take_turn(%{delivery | turns: turns, pace: pace}, Feed.watch(feed)), 0}
+      {take_turn(%{delivery | turns: turns, pace: pace}, feed), 0}
     else
       {:empty, _turns} -> {delivery, :infinity}
       {wait, pace} -> {%{delivery | pace: pace}, wait}
     end
   end
 
-  defp take_turn(delivery, feed) do
-    if delivery.mode == :feeds and :delivery not in feed.watched do
-      # A seek may have closed it while it waited for its turn.
-      if Feed.open?(feed), do: send(delivery.processor, {self(), {:feed, feed}})
-      delivery
-    else
-      delivery = Heap.with_room(delivery.last_load, fn -> send_chunk(delivery, feed) end)
-      %{delivery | pace: Pace.sent(delivery.pace, now())}
-    end
+  defp take_turn(%{mode: :feeds} = delivery, feed) do
+    {passed, feed} = Feed.pass(feed)
+    if passed, do: send(delivery.processor, {self(), {:feed, passed}})
+    requeue(delivery, feed)
   end
 
-  defp send_chunk(%{mode: :feeds} = delivery, feed) do
-    {passed, feed} = Feed.take_parcel(feed)
-    if Feed.pending?(passed), do: send(delivery.processor, {self(), {:feed, passed}})
-    requeue(%{delivery | last_load: Feed.held_count(passed)}, feed)
+  defp take_turn(delivery, feed) do
+    delivery = Heap.with_room(delivery.last_load, fn -> send_chunk(delivery, feed) end)
+    %{delivery | pace: Pace.sent(delivery.pace, now())}
   end
 
   defp send_chunk(%{mode: mode} = delivery, feed) do
-    {records, feed} = Feed.take_chunk(feed, if(mode == :records, do: @burst, else: :infinity))
-    pace = Pace.expect(delivery.pace, records)
-    send_records(records, mode, delivery.processor)
-    requeue(%{delivery | pace: pace, last_load: Heap.load(records)}, feed)
+    {batch, feed} = Feed.take_chunk(feed)
+    pace = Pace.expect(delivery.pace, batch)
+    send_records(batch.records, mode, delivery.processor)
+    requeue(%{delivery | pace: pace, last_load: Heap.load(batch)}, feed)
   end
 
   defp send_records([], _mode, _to), do: :ok

@@ -6,7 +6,6 @@
 use std::time::{Duration, Instant};
 
 use super::partition::Partition;
-use super::replies::CHUNK_BYTES;
 use crate::Pool;
 
 /// How long a waiting reader goes without room before others are evicted. While readers keep up,
@@ -18,6 +17,10 @@ const SMALLEST_SHARE: usize = 128 * 1024;
 
 /// Enough to keep a reader busy while the next cut is made, and little enough to stay in cache.
 const MOST_AHEAD: usize = 512 * 1024;
+
+/// The heaviest chunk has about 240 small records. Their terms take well under a millisecond to make,
+/// and fit a core's own cache at both ends of a message.
+const CHUNK_WEIGHT: (usize, usize) = (128 * 1024, 512 * 1024);
 
 #[derive(Debug)]
 pub struct Budget {
@@ -67,6 +70,11 @@ impl Budget {
         (self.share / 2).min(MOST_AHEAD)
     }
 
+    /// Less in a small budget, since a cut may go over it by a chunk.
+    pub fn chunk_weight(&self) -> usize {
+        (self.limit / 32).clamp(CHUNK_WEIGHT.0, CHUNK_WEIGHT.1)
+    }
+
     /// Whether something may soon have to wait for memory to be freed.
     pub fn is_tight(&self) -> bool {
         self.pool.used() > self.limit / 4
@@ -102,7 +110,7 @@ impl Budget {
         // Rounded, so that it rarely changes and a session rarely has to be told.
         self.share = 1 << share.ilog2();
         // A cut stops at the first chunk past its quota, in buffers with room to spare.
-        let cut_cost = self.cut_quota() + 2 * CHUNK_BYTES;
+        let cut_cost = self.cut_quota() + 2 * self.chunk_weight();
         let cuts = partitions.iter().filter(|it| it.cutting.is_some()).count();
         Allowance {
             cut_cost,

@@ -12,6 +12,9 @@ use crate::cluster::{Leader, NodeId, OffsetQuery};
 use crate::records::Reader;
 use crate::{Backoff, Offset, Pool, Position, Reason, Retry, TopicId};
 
+/// A guess, until a partition has brought records.
+const TYPICAL_RECORD_BYTES: usize = 1024;
+
 /// Where the next fetch starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cursor {
@@ -65,6 +68,8 @@ pub struct Partition {
     pub retry: Retry,
     /// When the partition last got records. The longest unserved goes first.
     pub served: Option<Instant>,
+    /// The bytes for each offset in its last fetch, to judge how much the next will bring.
+    pub record_bytes: usize,
 
     pub topic_id: Option<TopicId>,
     pub leader: Option<Leader>,
@@ -100,6 +105,7 @@ impl Partition {
             request: None,
             retry: Retry::default(),
             served: None,
+            record_bytes: TYPICAL_RECORD_BYTES,
             topic_id: None,
             leader: None,
             replica: None,

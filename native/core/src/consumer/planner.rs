@@ -20,9 +20,6 @@ const RESPONSE_BYTES: usize = 2 << 20;
 /// A distant broker's responses are larger, so that each lane can still carry this much.
 const BYTES_PER_MICROSECOND: usize = 400;
 
-/// A guess, used only to judge how many partitions it takes to fill a response.
-const TYPICAL_RECORD_BYTES: usize = 1024;
-
 /// More would only queue for the runtime's threads, ahead of heartbeats.
 const MOST_CUTS: usize = 8;
 
@@ -279,7 +276,7 @@ impl Candidate {
             hungry: partition.is_hungry(),
             served: partition.served,
             unplaced: partition.end.is_none(),
-            expected: records.saturating_mul(TYPICAL_RECORD_BYTES).min(share),
+            expected: records.saturating_mul(partition.record_bytes).min(share),
         }
     }
 }

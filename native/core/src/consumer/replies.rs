@@ -16,10 +16,6 @@ use crate::wire::{self, Recovery};
 use crate::{Backoff, Error, Level, Offset, Position, Reason, Report, Result};
 use crate::{TopicPartition, Value};
 
-/// Turning a chunk within these limits into terms takes a scheduler well under a millisecond.
-pub const CHUNK_BYTES: usize = 128 * 1024;
-const CHUNK_RECORDS: usize = 1000;
-
 /// Damage in transit is gone at the next fetch. Damage on disk is not, and may be costly to read.
 const UNREADABLE_BACKOFF: Backoff =
     Backoff { first: Duration::from_millis(100), max: Duration::from_secs(30) };
@@ -193,10 +189,12 @@ impl Fetcher {
         let options = ReadOptions {
             check_crcs: self.config.check_crcs,
             read_committed: self.config.read_committed,
-            chunk_records: self.config.max_poll_records.min(CHUNK_RECORDS),
-            chunk_bytes: CHUNK_BYTES,
+            chunk_records: self.config.max_poll_records,
+            chunk_weight: self.budget.chunk_weight(),
         };
         let reader = Reader::new(name, records, position, aborted.collect(), options);
+        let offsets = reader.end().offset.saturating_sub(position.offset).max(1);
+        partition.record_bytes = (reader.bytes() / offsets as usize).max(1);
         partition.cursor = Cursor::At(reader.end());
         partition.fetched.push_back((reader, now));
         partition.served = Some(now);

@@ -66,7 +66,7 @@ impl Chunk {
         self.size.bytes
     }
 
-    /// Its bytes, plus an allowance for each header: a measure of the work of building its terms.
+    /// Its bytes, plus an allowance for each record and header: a measure of the work of building its terms.
     pub fn weight(&self) -> usize {
         self.size.weight()
     }
@@ -107,16 +107,19 @@ impl Chunk {
         self.split(n, Size::of(&self.entries()[..n]))
     }
 
-    /// Splits off as many records as the limits allow, but at least one, unless that is all.
+    /// Splits off the first of as few parts as the limits allow, unless there is just one. The parts
+    /// are about equal, since a reader prepares for each by the size of the last.
     pub(super) fn split_to_fit(&mut self, records: usize, weight: usize) -> Option<Self> {
-        if self.len() <= records && self.weight() <= weight {
+        let parts = self.len().div_ceil(records.max(1)).max(self.weight().div_ceil(weight.max(1)));
+        if parts <= 1 {
             return None;
         }
+        let even = self.weight().div_ceil(parts);
         let (first, others) = self.entries().split_first()?;
         let (mut n, mut size) = (1, first.size());
         for entry in others.iter().take(records.saturating_sub(1)) {
             let grown = size.plus(entry.size());
-            if grown.weight() > weight {
+            if size.weight() >= even || grown.weight() > weight {
                 break;
             }
             (n, size) = (n + 1, grown);
@@ -162,10 +165,7 @@ impl Chunk {
                 index.entries.extend(run.iter().map(|entry| Entry { buffer, ..*entry }));
             }
         }
-        index.buffers[FRAME as usize] = match pieces[..] {
-            [piece] => pool.copy(piece),
-            _ => pool.copy(&pieces.concat()),
-        };
+        index.buffers[FRAME as usize] = pool.copy(&pieces);
         Self::new(index, false, self.epoch, self.end, pool)
     }
 

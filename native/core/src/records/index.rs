@@ -8,9 +8,10 @@ use super::fault::Fault;
 use super::{MAX_BATCH_BYTES, MAX_BATCH_RECORDS, legacy};
 use crate::{Offset, Pool};
 
-/// What a header weighs beyond its bytes. Its tuple and two binaries take about as long to build
-/// as this many bytes of small records.
-pub(super) const HEADER_WEIGHT: usize = 128;
+/// What a record and a header weigh beyond their bytes. Their terms take about as long to build as
+/// this many bytes take to copy.
+const RECORD_WEIGHT: usize = 2048;
+const HEADER_WEIGHT: usize = 512;
 
 /// A length, attributes, two deltas, two nulls and a header count.
 const SMALLEST_RECORD: usize = 7;
@@ -43,7 +44,7 @@ impl Entry {
 
     #[inline]
     pub fn size(&self) -> Size {
-        Size { bytes: (self.end - self.start) as usize, headers: self.headers as usize }
+        Size { bytes: (self.end - self.start) as usize, records: 1, headers: self.headers as usize }
     }
 
     /// Whether `next` starts where this record ends.
@@ -78,6 +79,7 @@ impl Field {
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Size {
     pub bytes: usize,
+    pub records: usize,
     pub headers: usize,
 }
 
@@ -88,16 +90,24 @@ impl Size {
 
     #[inline]
     pub fn weight(self) -> usize {
-        self.bytes + self.headers * HEADER_WEIGHT
+        self.bytes + self.records * RECORD_WEIGHT + self.headers * HEADER_WEIGHT
     }
 
     #[inline]
     pub fn plus(self, other: Self) -> Self {
-        Self { bytes: self.bytes + other.bytes, headers: self.headers + other.headers }
+        Self {
+            bytes: self.bytes + other.bytes,
+            records: self.records + other.records,
+            headers: self.headers + other.headers,
+        }
     }
 
     pub fn minus(self, other: Self) -> Self {
-        Self { bytes: self.bytes - other.bytes, headers: self.headers - other.headers }
+        Self {
+            bytes: self.bytes - other.bytes,
+            records: self.records - other.records,
+            headers: self.headers - other.headers,
+        }
     }
 }
 
@@ -197,7 +207,7 @@ fn parse(batch: &Batch, source: Source, entries: &mut Vec<Entry>) -> Result<Size
     if previous > batch.last_offset {
         return Err(Fault::Offsets);
     }
-    Ok(Size { bytes: source.bytes.len(), headers })
+    Ok(Size { bytes: source.bytes.len(), records: count, headers })
 }
 
 /// The hottest loop. It stands alone and does little, so that its state fits in registers.

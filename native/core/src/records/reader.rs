@@ -8,7 +8,7 @@ use super::aborted::{Aborted, AbortedTransaction};
 use super::batch::Batch;
 use super::chunk::Chunk;
 use super::fault::Fault;
-use super::index::Index;
+use super::index::{Index, Size};
 use super::record::Records;
 use crate::{Error, Offset, Pool, Position, Result, TopicPartition};
 
@@ -20,7 +20,7 @@ pub struct ReadOptions {
     /// The most records in a chunk.
     pub chunk_records: usize,
     /// The most that a chunk of several records may [weigh](Chunk::weight).
-    pub chunk_bytes: usize,
+    pub chunk_weight: usize,
 }
 
 /// The records of one partition in one Fetch response.
@@ -89,7 +89,7 @@ impl Reader {
     /// calls do nothing.
     pub fn detach(&mut self, pool: &Pool) {
         if std::mem::take(&mut self.attached) && !self.undecoded.is_empty() {
-            self.undecoded = pool.copy(&self.undecoded);
+            self.undecoded = pool.copy(&[&self.undecoded]);
         }
         if let Some(decoded) = &mut self.decoded {
             decoded.detach(pool);
@@ -103,8 +103,8 @@ impl Reader {
         let Some(mut chunk) = self.decoded.take().or_else(|| self.decode(pool)) else {
             return self.failure.clone().map_or(Ok(None), Err);
         };
-        let ReadOptions { chunk_records, chunk_bytes, .. } = self.options;
-        if let Some(front) = chunk.split_to_fit(chunk_records, chunk_bytes) {
+        let ReadOptions { chunk_records, chunk_weight, .. } = self.options;
+        if let Some(front) = chunk.split_to_fit(chunk_records, chunk_weight) {
             self.decoded = Some(std::mem::replace(&mut chunk, front));
         }
         self.position = chunk.end();
@@ -115,7 +115,7 @@ impl Reader {
     /// over the batches around them that deliver nothing.
     fn decode(&mut self, pool: &Pool) -> Option<Chunk> {
         let mut data = std::mem::take(&mut self.undecoded);
-        let ReadOptions { check_crcs, chunk_records, chunk_bytes, .. } = self.options;
+        let ReadOptions { check_crcs, chunk_records, chunk_weight, .. } = self.options;
         let mut index = Index::new(data.clone());
         let (mut read, mut end, mut epoch) = (0, self.position, None);
 
@@ -123,8 +123,9 @@ impl Reader {
             let aborted = self.aborted.covers(&batch);
             let delivers = !(aborted || batch.is_control() || batch.is_empty());
             if delivers && !index.entries.is_empty() {
-                let fits = index.entries.len() + batch.count.max(0) as usize <= chunk_records
-                    && index.size.weight() + batch.body.len() <= chunk_bytes;
+                let (bytes, records) = (batch.body.len(), batch.count.max(0) as usize);
+                let size = index.size.plus(Size { bytes, records, headers: 0 });
+                let fits = size.records <= chunk_records && size.weight() <= chunk_weight;
                 if !fits || batch.epoch != epoch {
                     break;
                 }

@@ -34,8 +34,8 @@ fn any_limits_and_any_start_read_alike() {
         let (data, mut records) = random_data(rng);
         let from = rng.choice(&records).map_or(0, |record| record.offset + rng.i64(0..2));
         records.retain(|record| record.offset >= from);
-        let (chunk_records, chunk_bytes) = (rng.usize(1..20), 1 << rng.u8(..16));
-        let options = ReadOptions { chunk_records, chunk_bytes, ..OPTIONS };
+        let (chunk_records, chunk_weight) = (rng.usize(1..20), 1 << rng.u8(..16));
+        let options = ReadOptions { chunk_records, chunk_weight, ..OPTIONS };
         let outcome = read_with(&data, from, vec![], options);
         assert_eq!((outcome.records, outcome.error), (records, None), "seed {seed}");
     }
@@ -91,8 +91,18 @@ fn small_batches_share_a_chunk_until_the_epoch_changes() {
 fn headers_weigh_more_than_their_bytes() {
     let mut records = plain(0..4);
     records.iter_mut().for_each(|record| record.headers = vec![(vec![], None); 100]);
-    let options = ReadOptions { chunk_bytes: 10_000, ..OPTIONS };
+    let options = ReadOptions { chunk_weight: 10_000, ..OPTIONS };
     assert_eq!(lengths_and_ends(&[Batch::of(&records)], options), [(1, 1), (1, 2), (1, 3), (1, 4)]);
+}
+
+#[test]
+fn a_batch_is_cut_into_equal_chunks() {
+    let options = ReadOptions { chunk_weight: usize::MAX, ..OPTIONS };
+    for (count, parts) in [(520, 2), (1001, 3)] {
+        let chunks = lengths_and_ends(&[Batch::at(0..count)], options);
+        assert_eq!(chunks.len(), parts);
+        assert!(chunks.iter().all(|it| it.0.abs_diff(count as usize / parts) <= 2), "{chunks:?}");
+    }
 }
 
 #[test]

@@ -8,7 +8,7 @@ pub const OPTIONS: ReadOptions = ReadOptions {
     check_crcs: true,
     read_committed: true,
     chunk_records: 500,
-    chunk_bytes: 1 << 20,
+    chunk_weight: 1 << 20,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -79,7 +79,7 @@ pub fn read_with(
             last => break last.err(),
         };
         assert!(chunk.len() <= options.chunk_records);
-        assert!(chunk.len() <= 1 || chunk.weight() <= options.chunk_bytes);
+        assert!(chunk.len() <= 1 || chunk.weight() <= options.chunk_weight);
         assert!(chunk.end().offset > next, "every chunk moves the position");
         for record in chunk.records() {
             assert!((next..chunk.end().offset).contains(&record.offset));

@@ -5,7 +5,9 @@ use std::time::Instant;
 use kafka_core::consumer::{Next, Taken};
 use kafka_core::records::Chunk;
 use parking_lot::Mutex;
-use rustler::{Encoder, Env, Resource, ResourceArc, Term};
+use rustler::{Encoder, Env, NewBinary, Resource, ResourceArc, Term};
+
+const LABEL_BYTES: usize = 16;
 
 /// Its records count as delivered, so it holds a copy of them, outside the consumer's budget.
 pub struct Parcel(Mutex<Option<(Chunk, Instant)>>);
@@ -17,10 +19,15 @@ impl Resource for Parcel {}
 impl std::panic::RefUnwindSafe for Parcel {}
 
 impl Parcel {
-    /// Returns `{parcel, [{offset, timestamp}]}`, with the last record first.
+    /// Returns `{parcel, labels}`: each record's offset and timestamp, as 64 bits in one binary.
     pub fn pack<'a>(env: Env<'a>, chunk: &Chunk, fetched_at: Instant) -> Term<'a> {
         let parcel = ResourceArc::new(Self(Mutex::new(Some((chunk.copy(), fetched_at)))));
-        (parcel, super::records::labels(env, chunk)).encode(env)
+        let mut labels = NewBinary::new(env, chunk.len() * LABEL_BYTES);
+        for (label, record) in labels.chunks_exact_mut(LABEL_BYTES).zip(chunk.records()) {
+            label[..8].copy_from_slice(&record.offset.to_be_bytes());
+            label[8..].copy_from_slice(&record.timestamp.to_be_bytes());
+        }
+        (parcel, Term::from(labels)).encode(env)
     }
 
     /// As a queue's `take`. The last one frees the bytes, long before the collector would.

@@ -1,111 +1,126 @@
 //! Turns a chunk into terms, on the heap of the process that asked for it.
 //!
-//! Each record becomes `{offset, timestamp, key, value, headers}`. Elixir makes the maps, which is
-//! about twice as fast as making them here, since its maps share one tuple of keys.
+//! It becomes one list of each record's offset, timestamp, key, value and headers, in reverse.
+//! Elixir makes the maps, which is about twice as fast as making them here, since its maps share
+//! one tuple of keys.
 
 use kafka_core::records::{Chunk, Record};
-use rustler::sys::enif_make_tuple_from_array;
+use rustler::sys::{ErlNifTerm, enif_make_list_from_array, enif_make_tuple_from_array};
 use rustler::types::atom::nil;
 use rustler::{Binary, Encoder, Env, NewBinary, Term};
+
+const FIELDS: usize = 5;
 
 /// Up to this size a binary lives on the process heap, and sharing it would only cost more.
 const LARGEST_ON_HEAP: usize = 64;
 
-/// Puts the chunk's records in front of `list`, last first. Each key and value owns its bytes.
-pub fn copied<'a>(env: Env<'a>, chunk: &Chunk, list: Term<'a>) -> Term<'a> {
-    let terms = Terms::new(env);
-    terms.prepend(chunk.records(), list, |bytes| terms.copy(bytes))
+/// Each key and value owns its bytes.
+pub fn copied<'a>(env: Env<'a>, chunk: &Chunk) -> Term<'a> {
+    let mut fields = Fields::new(env, chunk.len());
+    fields.add(chunk.records(), |bytes| copy(env, bytes));
+    fields.finish()
 }
 
-/// As [`copied`], but keys and values are parts of one binary per batch, and keep it alive.
-pub fn shared<'a>(env: Env<'a>, chunk: &Chunk, list: Term<'a>) -> Term<'a> {
-    let terms = Terms::new(env);
-    chunk.segments().fold(list, |list, (segment, records)| {
+/// Keys and values are parts of one binary per batch, and keep it alive.
+pub fn shared<'a>(env: Env<'a>, chunk: &Chunk) -> Term<'a> {
+    let mut fields = Fields::new(env, chunk.len());
+    for (segment, records) in chunk.segments() {
         let parent = Binary::from(NewBinary::from_slice(env, segment));
-        terms.prepend(records, list, |bytes| {
+        fields.add(records, |bytes| {
             let start = bytes.as_ptr().addr().wrapping_sub(segment.as_ptr().addr());
             let part =
                 (bytes.len() > LARGEST_ON_HEAP).then(|| parent.make_subbinary(start, bytes.len()));
-            part.and_then(Result::ok).map_or_else(|| terms.copy(bytes), Term::from)
-        })
-    })
+            part.and_then(Result::ok).map_or_else(|| copy(env, bytes), Term::from)
+        });
+    }
+    fields.finish()
 }
 
-/// Each record's `{offset, timestamp}`, last first.
-pub fn labels<'a>(env: Env<'a>, chunk: &Chunk) -> Term<'a> {
-    let terms = Terms::new(env);
-    chunk.records().fold(terms.empty, |list, record| {
-        list.list_prepend(terms.tuple([record.offset.encode(env), record.timestamp.encode(env)]))
-    })
-}
-
-/// What one record's headers leave for the next, which mostly has the same keys.
-#[derive(Default)]
-struct Headers<'a, 'r> {
-    keys: Vec<(&'r [u8], Term<'a>)>,
-    pairs: Vec<Term<'a>>,
-}
-
-struct Terms<'a> {
+struct Fields<'a, 'r> {
     env: Env<'a>,
     nil: Term<'a>,
     empty: Term<'a>,
+    /// All of them are terms of `env`.
+    made: Vec<ErlNifTerm>,
+    /// A record mostly repeats the timestamp of the one before, and much of its headers.
+    timestamp: (i64, Term<'a>),
+    headers: Vec<Header<'a, 'r>>,
 }
 
-impl<'a> Terms<'a> {
-    fn new(env: Env<'a>) -> Self {
-        Self { env, nil: nil().to_term(env), empty: Term::list_new_empty(env) }
+struct Header<'a, 'r> {
+    bytes: (&'r [u8], Option<&'r [u8]>),
+    key: Term<'a>,
+    pair: Term<'a>,
+}
+
+impl<'a, 'r> Fields<'a, 'r> {
+    fn new(env: Env<'a>, records: usize) -> Self {
+        Self {
+            env,
+            nil: nil().to_term(env),
+            empty: Term::list_new_empty(env),
+            made: Vec::with_capacity(records * FIELDS),
+            timestamp: (0, 0.encode(env)),
+            headers: Vec::new(),
+        }
     }
 
     #[inline]
-    fn prepend<'r>(
-        &self,
+    fn add(
+        &mut self,
         records: impl Iterator<Item = Record<'r>>,
-        list: Term<'a>,
         binary: impl Fn(&[u8]) -> Term<'a>,
-    ) -> Term<'a> {
-        let mut headers = Headers::default();
-        records.fold(list, |list, record| {
-            list.list_prepend(self.tuple([
+    ) {
+        for record in records {
+            if record.timestamp != self.timestamp.0 {
+                self.timestamp = (record.timestamp, record.timestamp.encode(self.env));
+            }
+            let fields: [Term<'a>; FIELDS] = [
                 record.offset.encode(self.env),
-                record.timestamp.encode(self.env),
+                self.timestamp.1,
                 record.key.map_or(self.nil, &binary),
                 record.value.map_or(self.nil, &binary),
-                self.headers(record, &mut headers),
-            ]))
-        })
+                if record.headers.is_empty() { self.empty } else { self.headers(record) },
+            ];
+            self.made.extend(fields.map(|field| field.as_c_arg()));
+        }
     }
 
-    #[inline]
-    fn headers<'r>(&self, record: Record<'r>, last: &mut Headers<'a, 'r>) -> Term<'a> {
-        if record.headers.is_empty() {
-            return self.empty;
-        }
-        for (index, (key, value)) in record.headers.enumerate() {
-            if last.keys.get(index).is_none_or(|&(known, _)| known != key) {
-                last.keys.truncate(index);
-                last.keys.push((key, self.copy(key)));
+    fn headers(&mut self, record: Record<'r>) -> Term<'a> {
+        let count = record.headers.len();
+        for (index, bytes) in record.headers.enumerate() {
+            let key = match self.headers.get(index) {
+                Some(last) if last.bytes == bytes => continue,
+                Some(last) if last.bytes.0 == bytes.0 => last.key,
+                _ => copy(self.env, bytes.0),
+            };
+            let value = bytes.1.map_or(self.nil, |value| copy(self.env, value));
+            let pair = self.pair(key, value);
+            match self.headers.get_mut(index) {
+                Some(last) => *last = Header { bytes, key, pair },
+                None => self.headers.push(Header { bytes, key, pair }),
             }
-            let value = value.map_or(self.nil, |it| self.copy(it));
-            last.pairs.push(self.tuple([last.keys[index].1, value]));
         }
-        last.pairs.drain(..).rfold(self.empty, Term::list_prepend)
+        self.headers[..count].iter().rfold(self.empty, |list, it| list.list_prepend(it.pair))
     }
 
-    #[inline]
-    fn copy(&self, bytes: &[u8]) -> Term<'a> {
-        NewBinary::from_slice(self.env, bytes).into()
+    fn finish(mut self) -> Term<'a> {
+        self.made.reverse();
+        let (env, count) = (self.env.as_c_arg(), self.made.len() as u32);
+        // SAFETY: `made` holds `count` terms of this environment, in which the list is made too.
+        unsafe { Term::new(self.env, enif_make_list_from_array(env, self.made.as_ptr(), count)) }
     }
 
     /// rustler's own tuple constructor allocates a `Vec` on each call.
     #[inline]
-    fn tuple<const N: usize>(&self, elements: [Term<'a>; N]) -> Term<'a> {
-        let elements = elements.map(|element| element.as_c_arg());
-        // SAFETY: the array holds N terms of this environment, in which the tuple is made too.
-        unsafe {
-            let tuple =
-                enif_make_tuple_from_array(self.env.as_c_arg(), elements.as_ptr(), N as u32);
-            Term::new(self.env, tuple)
-        }
+    fn pair(&self, key: Term<'a>, value: Term<'a>) -> Term<'a> {
+        let (env, both) = (self.env.as_c_arg(), [key.as_c_arg(), value.as_c_arg()]);
+        // SAFETY: the array holds two terms of this environment, in which the tuple is made too.
+        unsafe { Term::new(self.env, enif_make_tuple_from_array(env, both.as_ptr(), 2)) }
     }
+}
+
+#[inline]
+fn copy<'a>(env: Env<'a>, bytes: &[u8]) -> Term<'a> {
+    NewBinary::from_slice(env, bytes).into()
 }

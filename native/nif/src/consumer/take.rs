@@ -11,11 +11,12 @@ mod atoms {
     rustler::atoms! { more, heavy, overloaded, wait }
 }
 
-/// A heavier chunk could take over a millisecond to copy, and is left to a dirty scheduler.
-const HEAVIEST: usize = 768 * 1024;
+/// A heavier chunk could take over a millisecond to copy, and is left to a dirty scheduler. The
+/// trip there costs more than copying the largest record that a broker takes by default.
+const HEAVIEST: usize = 1088 * 1024;
 
 /// About how much weight a scheduler turns into terms in 1% of its time slice.
-const WEIGHT_PER_PERCENT: usize = 8 * 1024;
+const WEIGHT_PER_PERCENT: usize = 64 * 1024;
 
 #[derive(NifUntaggedEnum)]
 #[rustler(decode)]
@@ -32,22 +33,16 @@ enum Form {
     Parcel,
 }
 
-/// Returns `{next, count, nanoseconds since the fetch, records}`, with the records put in front of
-/// `tail`, last first. A parcel is one item of that list.
+/// Returns `{next, count, nanoseconds since the fetch, records}`. The last is a list of the
+/// records' fields, or else a parcel with its labels.
 #[rustler::nif]
-fn take<'a>(env: Env<'a>, source: Source, most: usize, form: Form, tail: Term<'a>) -> Term<'a> {
-    source.take(most, HEAVIEST, |taken| encode(env, taken, form, tail))
+fn take<'a>(env: Env<'a>, source: Source, most: usize, form: Form) -> Term<'a> {
+    source.take(most, HEAVIEST, |taken| encode(env, taken, form))
 }
 
 #[rustler::nif(schedule = "DirtyCpu")]
-fn take_heavy<'a>(
-    env: Env<'a>,
-    source: Source,
-    most: usize,
-    form: Form,
-    tail: Term<'a>,
-) -> Term<'a> {
-    source.take(most, usize::MAX, |taken| encode(env, taken, form, tail))
+fn take_heavy<'a>(env: Env<'a>, source: Source, most: usize, form: Form) -> Term<'a> {
+    source.take(most, usize::MAX, |taken| encode(env, taken, form))
 }
 
 impl Source {
@@ -62,21 +57,23 @@ impl Source {
     }
 }
 
-fn encode<'a>(env: Env<'a>, Taken { chunk, next }: Taken, form: Form, tail: Term<'a>) -> Term<'a> {
+fn encode<'a>(env: Env<'a>, Taken { chunk, next }: Taken, form: Form) -> Term<'a> {
     let next = match next {
         Next::More => atoms::more(),
         Next::Heavy => atoms::heavy(),
         Next::Overloaded => atoms::overloaded(),
         Next::Wait => atoms::wait(),
     };
-    let Some((chunk, fetched_at)) = chunk else { return (next, 0, 0, tail).encode(env) };
+    let Some((chunk, fetched_at)) = chunk else {
+        return (next, 0, 0, [(); 0].as_slice()).encode(env);
+    };
     let age = fetched_at.elapsed().as_nanos() as u64;
     let percent = (chunk.weight() / WEIGHT_PER_PERCENT).clamp(1, 100);
     rustler::schedule::consume_timeslice(env, percent as i32);
     let records = match form {
-        Form::Copied => records::copied(env, &chunk, tail),
-        Form::Shared => records::shared(env, &chunk, tail),
-        Form::Parcel => tail.list_prepend(Parcel::pack(env, &chunk, fetched_at)),
+        Form::Copied => records::copied(env, &chunk),
+        Form::Shared => records::shared(env, &chunk),
+        Form::Parcel => Parcel::pack(env, &chunk, fetched_at),
     };
     (next, chunk.len(), age, records).encode(env)
 }

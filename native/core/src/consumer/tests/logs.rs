@@ -96,7 +96,7 @@ impl Logs {
             }
             answers.push((data, start..frame.len()));
         }
-        let frame = pool.copy(&frame);
+        let frame = pool.copy(&[&frame]);
         let answers =
             answers.into_iter().map(|(data, range)| data.with_records(Some(frame.slice(range))));
         let topic = FetchableTopicResponse::default().with_topic(Topic::from(TOPIC).into());

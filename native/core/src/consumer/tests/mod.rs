@@ -10,7 +10,7 @@ use fastrand::Rng;
 
 use self::logs::{Log, Logs};
 use self::world::{World, name};
-use super::{Limits, Start};
+use super::{Lane, Limits, Output, Start};
 use crate::config::Compression;
 
 const MIB: usize = 1 << 20;
@@ -104,6 +104,23 @@ fn readers_that_keep_up_never_wait_and_nothing_is_fetched_twice() {
         World::new(Rng::with_seed(1), logs(60, 8, 1000, Compression::None), LIMITS, 4 * MIB);
     assert_eq!(world.finish(), Duration::ZERO);
     assert!(world.fetched_bytes < 60 * 8 * 64 * 1030, "fetched {}", world.fetched_bytes);
+}
+
+#[test]
+fn a_short_backlog_of_large_records_keeps_both_quick_lanes_busy() {
+    let mut logs = logs(6, 0, 0, Compression::None);
+    for log in &mut logs.0 {
+        log.leader = 1;
+        (0..8).for_each(|_| log.append(0, 1, 600_000, Compression::None));
+    }
+    let mut world = World::new(Rng::with_seed(1), logs, LIMITS, 64 * MIB);
+    let mut used_both = false;
+    while world.finish_job(false) {
+        let quick = |job: &&(Output, _)| matches!(&job.0, Output::Fetch(fetch) if fetch.lane != Lane::Parked);
+        let placed = world.fetcher.partitions.values().all(|it| it.served.is_some());
+        used_both |= placed && world.jobs.iter().filter(quick).count() == 2;
+    }
+    assert!(used_both);
 }
 
 #[test]

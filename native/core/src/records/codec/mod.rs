@@ -58,7 +58,7 @@ impl Codec {
         within_limit(output.len())?;
         // Some formats give only an upper bound, and a buffer counts in full against the budget.
         let wasteful = output.len() < output.capacity() / 2;
-        Ok(if wasteful { pool.copy(&output) } else { output.freeze() })
+        Ok(if wasteful { pool.copy(&[&output]) } else { output.freeze() })
     }
 }
 
