@@ -17,13 +17,13 @@ defmodule KafkaClient.Endurance.SchedulersTest do
   # A broker of its own, because it is kept off the scheduler's core for good.
   setup_all do: [cluster: start_cluster!()]
 
-  # A send turns dirty past 128 KiB, and a take past 768 KiB.
+  # A send turns dirty past 128 KiB or, in a used buffer, 1 MiB. A take does so just past that.
   for {size, count} <- [
         {100, 200_000},
         {1900, 25_000},
         {8000, 6000},
         {120_000, 400},
-        {700_000, 100},
+        {1_040_000, 60},
         {10_000_000, 10}
       ] do
     test "the system monitor sees no turn over 1 ms, with values of #{size} bytes", context do

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::cluster::NodeId;
+use super::sockets::Socket;
 use crate::records::{ClosedBatch, Sequence};
 use crate::{TopicId, TopicPartition};
 
 /// Batches for one broker: at most one for each partition, sorted by partition.
 #[derive(Debug)]
 pub struct Flight {
-    pub node: NodeId,
+    pub socket: Socket,
     pub parts: Vec<Part>,
     pub(super) sent: Instant,
 }

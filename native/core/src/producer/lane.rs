@@ -9,6 +9,7 @@ use super::batch::{Batch, Outcome, Receipts, Written};
 use super::flight::Part;
 use super::response::{Answer, Rejection};
 use super::sequences::{self, Identities};
+use super::sockets::Socket;
 use crate::cluster::NodeId;
 use crate::config::ProducerConfig;
 use crate::records::Sequence;
@@ -31,6 +32,8 @@ pub struct Lane<R> {
     batches: VecDeque<Entry<R>>,
     /// Unanswered sends, including those of batches that have expired since.
     flying: usize,
+    /// Where the last send went.
+    socket: Option<Socket>,
     last_id: u64,
     next_sequence: Option<Sequence>,
     /// The numbering may have a gap, so it must start over.
@@ -81,6 +84,7 @@ impl<R: Receipts> Lane<R> {
             partition,
             batches: VecDeque::new(),
             flying: 0,
+            socket: None,
             last_id: 0,
             next_sequence: None,
             broken: false,
@@ -122,6 +126,11 @@ impl<R: Receipts> Lane<R> {
         }
     }
 
+    /// The socket that it has to keep to, since a send on another could overtake those in flight.
+    pub fn socket(&self) -> Option<Socket> {
+        self.socket.filter(|_| self.flying > 0)
+    }
+
     /// Gets ready to number batches, at a turn. Returns false while there is no producer id.
     pub fn prepare_sequence(&mut self, identities: &mut Identities) -> bool {
         // If the first batch is certainly not in the log, none that was numbered after it is.
@@ -142,7 +151,7 @@ impl<R: Receipts> Lane<R> {
     }
 
     /// Sends the first waiting batch, if it takes at most `room` bytes.
-    pub fn send(&mut self, room: usize) -> Option<Part> {
+    pub fn send(&mut self, socket: Socket, room: usize) -> Option<Part> {
         let entry = self.batches.iter_mut().find(|entry| matches!(entry.state, State::Waiting));
         let entry = entry.filter(|entry| entry.batch.records.size() <= room)?;
         if entry.sequence.is_none() {
@@ -151,6 +160,7 @@ impl<R: Receipts> Lane<R> {
             self.next_sequence = entry.sequence.map(|it| sequences::after(it, count));
         }
         self.flying += 1;
+        self.socket = Some(socket);
         self.last_id += 1;
         entry.state = State::Flying { id: self.last_id };
         Some(Part {

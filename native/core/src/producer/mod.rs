@@ -14,6 +14,7 @@ mod request;
 mod response;
 mod sender;
 mod sequences;
+mod sockets;
 mod submission;
 #[cfg(test)]
 mod tests;
@@ -25,4 +26,5 @@ pub use metrics::Metric;
 pub use response::{Answer, Rejection};
 pub use sender::{Sender, Step};
 pub use sequences::producer_id_request;
+pub use sockets::Socket;
 pub use submission::{Accepted, Pace, Refused, Submission};

@@ -2,7 +2,7 @@
 
 use crate::records::NewRecord;
 
-/// Copying more than this takes too long for a scheduler, and for anyone who holds the lock.
+/// Copying more than this takes too long for anyone who holds the lock.
 pub(super) const LARGE_BYTES: usize = 128 * 1024;
 
 #[derive(Clone, Copy, Debug)]

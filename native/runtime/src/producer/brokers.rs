@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kafka_core::cluster::{Hint, Metadata, NodeId};
+use kafka_core::cluster::{Hint, Metadata};
 use kafka_core::config::{Acks, Compression, ProducerConfig};
-use kafka_core::producer::{Answer, Flight, Written};
+use kafka_core::producer::{Answer, Flight, Socket, Written};
 use kafka_core::{Error, Pool, Reason, Result};
 use kafka_protocol::messages::ProduceRequest;
 use tokio::select;
@@ -21,12 +21,13 @@ use crate::connection::Connection;
 pub struct Brokers {
     cluster: Cluster,
     config: Arc<ProducerConfig>,
-    brokers: HashMap<NodeId, Broker>,
-    connecting: Tasks<(NodeId, Option<Connection>)>,
+    lines: HashMap<Socket, Line>,
+    connecting: Tasks<(Socket, Option<Connection>)>,
     flying: Tasks<Landing>,
 }
 
-struct Broker {
+/// One socket, through its reconnects.
+struct Line {
     link: Link,
     connection: Option<Connection>,
     connecting: bool,
@@ -43,28 +44,28 @@ pub struct Landing {
 impl Brokers {
     pub fn new(cluster: Cluster, config: ProducerConfig) -> Self {
         let (connecting, flying) = Default::default();
-        Self { cluster, config: Arc::new(config), brokers: HashMap::new(), connecting, flying }
+        Self { cluster, config: Arc::new(config), lines: HashMap::new(), connecting, flying }
     }
 
-    /// Whether the broker's socket is open. If not, this starts to open it.
-    pub fn connected(&mut self, node: NodeId) -> bool {
-        let broker = self.brokers.entry(node).or_insert_with(|| Broker {
-            link: self.cluster.own_link(node, Pool::default()),
+    /// Whether the socket is open. If not, this starts to open it.
+    pub fn connected(&mut self, socket: Socket) -> bool {
+        let line = self.lines.entry(socket).or_insert_with(|| Line {
+            link: self.cluster.own_link(socket.node, Pool::default()),
             connection: None,
             connecting: false,
             last_queued: None,
         });
-        let open = broker.connection.as_ref().is_some_and(Connection::is_open);
-        if !open && !broker.connecting {
-            broker.connecting = true;
-            let (link, pause) = (broker.link.clone(), self.config.client.reconnect_backoff.first);
+        let open = line.connection.as_ref().is_some_and(Connection::is_open);
+        if !open && !line.connecting {
+            line.connecting = true;
+            let (link, pause) = (line.link.clone(), self.config.client.reconnect_backoff.first);
             self.connecting.spawn(async move {
                 // The link reports its failures, but does not back off after all of them.
                 let connection = link.connect().await.ok();
                 if connection.is_none() {
                     sleep(pause).await;
                 }
-                (node, connection)
+                (socket, connection)
             });
         }
         open
@@ -73,9 +74,9 @@ impl Brokers {
     /// Flights are compressed side by side, and reach the socket in calling order.
     pub fn send(&mut self, flight: Flight) {
         let (queued, next) = oneshot::channel();
-        let broker = self.brokers.get_mut(&flight.node);
+        let line = self.lines.get_mut(&flight.socket);
         let (connection, previous) =
-            broker.map_or((None, None), |it| (it.connection.clone(), it.last_queued.replace(next)));
+            line.map_or((None, None), |it| (it.connection.clone(), it.last_queued.replace(next)));
         let config = self.config.clone();
         self.flying.spawn(async move {
             let landed = fly(&flight, &config, connection, previous, queued).await;
@@ -88,9 +89,9 @@ impl Brokers {
     pub async fn next(&mut self) -> Option<Landing> {
         select! {
             landing = self.flying.next() => Some(landing),
-            (node, connection) = self.connecting.next() => {
-                let broker = self.brokers.get_mut(&node)?;
-                (broker.connection, broker.connecting) = (connection, false);
+            (socket, connection) = self.connecting.next() => {
+                let line = self.lines.get_mut(&socket)?;
+                (line.connection, line.connecting) = (connection, false);
                 None
             }
         }
@@ -98,7 +99,8 @@ impl Brokers {
 
     /// Lets go of the brokers that have left the cluster.
     pub fn keep(&mut self, metadata: &Metadata) {
-        self.brokers.retain(|node, it| it.connecting || metadata.brokers.contains_key(node));
+        self.lines
+            .retain(|socket, it| it.connecting || metadata.brokers.contains_key(&socket.node));
     }
 }
 

@@ -25,6 +25,9 @@ use crate::{Error, Pool, Reason, TopicPartition};
 /// Enough spare buffers for all that is in flight to a few brokers.
 const SPARE_BYTES: usize = 16 << 20;
 
+/// What makes a large copy slow is fresh pages. A scheduler may copy this much into a used buffer.
+const REUSED_BYTES: usize = 1 << 20;
+
 /// A lock that is held for longer has a holder that the kernel set aside, maybe for milliseconds.
 const QUICK_WAIT: Duration = Duration::from_micros(100);
 
@@ -71,12 +74,13 @@ impl<R: Receipts> Accumulator<R> {
         let Submission { topic, partition: requested, ref record, size, .. } = *submission;
         let charge = submission.charge();
         let oversized = HEADER_BYTES + size > self.config.max_request_size;
-        if oversized || charge > LARGE_BYTES {
-            return match pace {
-                Pace::Quick => Err(Refused::Slow),
-                Pace::Patient if oversized => self.reject(submission, receipt),
-                Pace::Patient => self.append_large(submission, now(), receipt),
-            };
+        match pace {
+            Pace::Quick if oversized => return Err(Refused::Slow),
+            Pace::Patient if oversized => return self.reject(submission, receipt),
+            _ if charge > LARGE_BYTES => {
+                return self.append_large(submission, pace, now(), receipt);
+            }
+            _ => {}
         }
         let State { topics, pool, alarm, .. } = &mut *self.enter(pace)?;
         self.room.reserve(charge)?;
@@ -117,17 +121,26 @@ impl<R: Receipts> Accumulator<R> {
     fn append_large(
         &self,
         submission: &Submission,
+        pace: Pace,
         now: Instant,
         receipt: impl FnOnce(&mut R),
     ) -> Result<Accepted, Refused> {
         let Submission { topic, partition: requested, ref record, size, .. } = *submission;
-        let pool = self.enter(Pace::Patient)?.pool.clone();
-        self.room.reserve(submission.charge())?;
-        let mut batch = OpenBatch::new(BatchWriter::in_buffer(pool.buffer(size)), now);
-        batch.push(record, submission.charge(), receipt);
+        let (pool, charge) = (self.enter(pace)?.pool.clone(), submission.charge());
+        let buffer = match pace {
+            Pace::Patient => pool.buffer(size),
+            Pace::Quick if size > REUSED_BYTES || submission.receipt_size > LARGE_BYTES => {
+                return Err(Refused::Slow);
+            }
+            Pace::Quick => pool.spare(size).ok_or(Refused::Slow)?,
+        };
+        self.room.reserve(charge)?;
+        let mut batch = OpenBatch::new(BatchWriter::in_buffer(buffer), now);
+        batch.push(record, charge, receipt);
         batch.requested.push(requested);
 
-        let State { topics, alarm, .. } = &mut *self.enter(Pace::Patient)?;
+        let mut state = self.enter(pace).inspect_err(|_| self.room.release(charge))?;
+        let State { topics, alarm, .. } = &mut *state;
         let queues = self.queues(topics, topic);
         let partition = queues.place(requested, record.key, size, &self.config);
         self.note(queues.push(partition, batch), alarm);

@@ -2,7 +2,7 @@
 
 mod obstacle;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::mem::take;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -16,7 +16,8 @@ use super::metrics::{Metric, Metrics};
 use super::queues::{self, Front, UNROUTED};
 use super::response::Answer;
 use super::sequences::Identities;
-use crate::cluster::{Interest, Metadata, NodeId};
+use super::sockets::{Socket, Sockets};
+use crate::cluster::{Interest, Metadata};
 use crate::wire::Recovery;
 use crate::{Error, Report, Topic, TopicPartition, Value};
 
@@ -36,7 +37,7 @@ pub struct Sender<R> {
     /// When each topic last had records.
     topics: BTreeMap<Topic, Instant>,
     identities: Identities,
-    in_flight: HashMap<NodeId, usize>,
+    sockets: Sockets,
     /// Batches that were created by then do not linger.
     flushed: Option<Instant>,
     next_sweep: Instant,
@@ -47,7 +48,7 @@ pub struct Sender<R> {
 /// What to do after a poll.
 #[derive(Default)]
 pub struct Step<R> {
-    /// Those for one broker must reach its socket in this order.
+    /// Those for one socket must reach it in this order.
     pub flights: Vec<Flight>,
     pub outcomes: Vec<Outcome<R>>,
     pub reports: Vec<Report>,
@@ -59,7 +60,7 @@ pub struct Step<R> {
     pub finished: bool,
 }
 
-/// The partitions that could send to one broker.
+/// The partitions that could send on one socket.
 #[derive(Default)]
 struct Ready {
     /// Each with the age of its batch.
@@ -77,7 +78,7 @@ impl<R: Receipts> Sender<R> {
             resting: BTreeMap::new(),
             topics: BTreeMap::new(),
             identities: Identities::default(),
-            in_flight: HashMap::new(),
+            sockets: Sockets::default(),
             flushed: None,
             next_sweep: now,
             metrics: Metrics::default(),
@@ -107,7 +108,7 @@ impl<R: Receipts> Sender<R> {
 
     /// Takes an answer for each part of a flight.
     pub fn handle_answers(&mut self, flight: &Flight, answers: Vec<Answer>, now: Instant) {
-        self.in_flight.entry(flight.node).and_modify(|count| *count -= 1);
+        self.sockets.answered(flight);
         self.metrics.answered(flight, now);
         let config = self.accumulator.config();
         for (part, answer) in flight.parts.iter().zip(answers) {
@@ -117,7 +118,7 @@ impl<R: Receipts> Sender<R> {
                 error.as_ref().map(Recovery::from),
                 Some(Recovery::RefreshMetadata | Recovery::Reconnect)
             );
-            match (lane.handle_answer(flight.node, part, answer, config, now), error) {
+            match (lane.handle_answer(flight.socket.node, part, answer, config, now), error) {
                 (Sequel::Split(size), _) => {
                     self.metrics.splits += 1;
                     self.accumulator.shrink_batches(&part.partition.topic, size);
@@ -134,8 +135,8 @@ impl<R: Receipts> Sender<R> {
         }
     }
 
-    /// `connected` says whether a broker can be sent to. It is asked only of those with batches.
-    pub fn poll(&mut self, now: Instant, mut connected: impl FnMut(NodeId) -> bool) -> Step<R> {
+    /// `connected` says whether a socket is open. It is asked only of those that batches want.
+    pub fn poll(&mut self, now: Instant, mut connected: impl FnMut(Socket) -> bool) -> Step<R> {
         let news = self.accumulator.news(now);
         self.step.outcomes.extend(news.rejected);
         let mut topics_changed = false;
@@ -146,9 +147,9 @@ impl<R: Receipts> Sender<R> {
 
         loop {
             let sent = self.step.flights.len();
-            for (node, ready) in self.survey(news.closed, now) {
-                if connected(node) && ready.due {
-                    self.dispatch(node, ready, now);
+            for (socket, ready) in self.survey(news.closed, now, &mut connected) {
+                if connected(socket) && ready.due {
+                    self.dispatch(socket, ready, now);
                 }
             }
             if self.step.flights.len() == sent {
@@ -202,8 +203,13 @@ impl<R: Receipts> Sender<R> {
     }
 
     /// Fails what has run out of time, notes the deadlines, and finds what could be sent.
-    fn survey(&mut self, closed: bool, now: Instant) -> BTreeMap<NodeId, Ready> {
-        let Self { accumulator, metadata, flushed, step, .. } = self;
+    fn survey(
+        &mut self,
+        closed: bool,
+        now: Instant,
+        mut connected: impl FnMut(Socket) -> bool,
+    ) -> BTreeMap<Socket, Ready> {
+        let Self { accumulator, metadata, flushed, step, sockets, .. } = self;
         let config = accumulator.config();
         let mut ready = BTreeMap::<_, Ready>::new();
         for (partition, lane) in &mut self.active {
@@ -252,8 +258,10 @@ impl<R: Receipts> Sender<R> {
                 (Turn::NewBatch, Some(it)) => (it.created, lingers.is_none(), Turn::NewBatch),
                 _ => continue,
             };
-            if self.in_flight.get(&route.node).is_none_or(|&count| count < config.max_in_flight) {
-                let ready = ready.entry(route.node).or_default();
+            let socket =
+                lane.socket().unwrap_or_else(|| sockets.choose(route.node, config, &mut connected));
+            if sockets.has_room(socket, config) {
+                let ready = ready.entry(socket).or_default();
                 ready.partitions.push((created, partition.clone(), turn));
                 ready.due |= due;
             }
@@ -262,7 +270,7 @@ impl<R: Receipts> Sender<R> {
     }
 
     /// Fills one request, oldest batches first.
-    fn dispatch(&mut self, node: NodeId, mut ready: Ready, now: Instant) {
+    fn dispatch(&mut self, socket: Socket, mut ready: Ready, now: Instant) {
         let config = self.accumulator.config();
         ready.partitions.sort_by_key(|&(created, ..)| created);
         let (mut parts, mut room) = (Vec::new(), config.max_request_size);
@@ -276,15 +284,15 @@ impl<R: Receipts> Sender<R> {
             if turn == Turn::NewBatch {
                 self.accumulator.take(&partition, limit).into_iter().for_each(|it| lane.push(it));
             }
-            if let Some(part) = lane.send(limit) {
+            if let Some(part) = lane.send(socket, limit) {
                 room = room.saturating_sub(part.records.size());
                 parts.push(part);
             }
         }
         if !parts.is_empty() {
             parts.sort_by(|one, other| one.partition.cmp(&other.partition));
-            let flight = Flight { node, parts, sent: now };
-            *self.in_flight.entry(node).or_default() += 1;
+            let flight = Flight { socket, parts, sent: now };
+            self.sockets.sent(&flight);
             self.metrics.sent(&flight);
             self.step.flights.push(flight);
         }

@@ -7,10 +7,14 @@ fn quick(accumulator: &Accumulator<Numbers>, size: usize) -> Result<(), Refused>
 }
 
 #[test]
-fn a_scheduler_copies_no_large_record() {
+fn a_scheduler_copies_no_large_record_into_fresh_memory() {
     let (accumulator, _sender) = start(&[], Instant::now());
     assert_eq!([140_000, 2_000_000].map(|size| quick(&accumulator, size)), [Err(Refused::Slow); 2]);
     assert_eq!((accumulator.used(), quick(&accumulator, 120_000)), (0, Ok(())));
+
+    drop([1_000_000, 1_000_000].map(|size| accumulator.pool().buffer(size)));
+    let thrice = [1_000_000; 3].map(|size| quick(&accumulator, size));
+    assert_eq!(thrice, [Ok(()), Ok(()), Err(Refused::Slow)]);
 }
 
 #[test]

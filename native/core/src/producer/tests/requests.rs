@@ -26,7 +26,11 @@ fn part(topic: &str, id: Option<u128>, partition: i32, size: usize) -> Part {
 }
 
 fn flight(parts: Vec<Part>) -> Flight {
-    Flight { node: 1, parts, sent: Instant::now() }
+    Flight {
+        socket: crate::producer::Socket { node: 1, second: false },
+        parts,
+        sent: Instant::now(),
+    }
 }
 
 #[test]

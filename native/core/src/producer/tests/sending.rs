@@ -52,6 +52,25 @@ fn batches_are_pipelined_only_to_a_leader_that_has_taken_one() {
 }
 
 #[test]
+fn a_second_socket_takes_the_overflow_if_it_is_open_and_answers_come() {
+    let now = Instant::now();
+    for (acks, bytes, open, expected) in [
+        ("all", 900, true, true),
+        ("all", 10, true, false),
+        ("all", 900, false, false),
+        ("0", 900, true, false),
+    ] {
+        let params = [("acks", acks), ("linger.ms", "0"), ("max.request.size", "1500")];
+        let (accumulator, mut sender) = warm(&params, now);
+        let sockets = [0, 1].map(|partition| {
+            append(&accumulator, Some(partition), 1, bytes, now).unwrap();
+            sender.poll(now, |socket| open || !socket.second).flights[0].socket.second
+        });
+        assert_eq!(sockets, [false, expected], "acks={acks}, {bytes} bytes, open: {open}");
+    }
+}
+
+#[test]
 fn a_new_leader_ends_the_back_off() {
     let now = Instant::now();
     let (accumulator, mut sender) = warm(&[("linger.ms", "0")], now);
@@ -63,7 +82,7 @@ fn a_new_leader_ends_the_back_off() {
 
     sender.handle_metadata(metadata(&[2, 1]));
     let second = flights(&mut sender, now).remove(0);
-    assert_eq!((second.node, second.parts[0].sequence), (2, first.parts[0].sequence));
+    assert_eq!((second.socket.node, second.parts[0].sequence), (2, first.parts[0].sequence));
 }
 
 #[test]

@@ -40,8 +40,9 @@ struct World {
     finished: bool,
     leaders: [NodeId; PARTITIONS],
     logs: [Log; PARTITIONS],
-    /// Each broker's unread requests.
-    sockets: [VecDeque<Flight>; 2],
+    /// The unread requests on each broker's first socket, and then on their second.
+    sockets: [VecDeque<Flight>; 4],
+    second_flights: usize,
     /// Requests on closed sockets, which a broker may still read.
     strays: Vec<(NodeId, VecDeque<Vec<Sent>>)>,
     answers: Vec<(Flight, Vec<Answer>)>,
@@ -78,6 +79,7 @@ impl World {
             leaders: [1, 2, 1],
             logs: Default::default(),
             sockets: Default::default(),
+            second_flights: 0,
             strays: Vec::new(),
             answers: Vec::new(),
             down_until: now,
@@ -106,10 +108,12 @@ impl World {
 
     fn step(&mut self, sending: bool) {
         let Faults { passing, lasting } = self.faults;
-        let broker = self.rng.usize(..2);
+        let socket = self.rng.usize(..self.sockets.len());
+        let broker = socket % 2;
         match self.rng.u32(..100) {
             0..30 if sending => self.send(),
-            30..55 => self.read(broker),
+            30..55 if self.sockets[socket].is_empty() => self.read(socket ^ 2),
+            30..55 => self.read(socket),
             55..75 if !self.answers.is_empty() => {
                 let (flight, answers) = self.answers.remove(self.rng.usize(..self.answers.len()));
                 self.sender.handle_answers(&flight, answers, self.now);
@@ -124,10 +128,10 @@ impl World {
                 self.poll();
             }
             91..94 if !self.strays.is_empty() => self.read_stray(),
-            94..96 if passing => self.cut(broker),
+            94..96 if passing => self.cut(socket),
             96 if passing => self.leaders[self.rng.usize(..PARTITIONS)] = broker as NodeId + 1,
             97 if lasting && self.rng.u8(..10) == 0 => {
-                (0..2).for_each(|broker| self.cut(broker));
+                (0..self.sockets.len()).for_each(|socket| self.cut(socket));
                 self.down_until = self.now + DELIVERY_TIMEOUT.mul_f64(0.5 + self.rng.f64() / 1.5);
             }
             98 if lasting && self.strays.is_empty() => self.logs[broker].forget_producers(),
@@ -160,7 +164,9 @@ impl World {
         let step = self.sender.poll(self.now, |_| self.now >= self.down_until);
         (self.deadline, self.finished) = (step.deadline, step.finished);
         for flight in step.flights {
-            let socket = &mut self.sockets[flight.node as usize - 1];
+            let (node, second) = (flight.socket.node as usize, usize::from(flight.socket.second));
+            self.second_flights += second;
+            let socket = &mut self.sockets[node - 1 + 2 * second];
             socket.push_back(flight);
             assert!(socket.len() <= 5);
         }
@@ -180,9 +186,10 @@ impl World {
         }
     }
 
-    fn read(&mut self, broker: usize) {
-        let Some(flight) = self.sockets[broker].pop_front() else { return };
-        let answers = contents(&flight).iter().map(|sent| self.serve(flight.node, sent)).collect();
+    fn read(&mut self, socket: usize) {
+        let Some(flight) = self.sockets[socket].pop_front() else { return };
+        let answers =
+            contents(&flight).iter().map(|sent| self.serve(flight.socket.node, sent)).collect();
         self.answers.push((flight, answers));
     }
 
@@ -196,10 +203,10 @@ impl World {
     }
 
     /// The broker may yet read the first few of the requests.
-    fn cut(&mut self, broker: usize) {
-        let flights = std::mem::take(&mut self.sockets[broker]);
+    fn cut(&mut self, socket: usize) {
+        let flights = std::mem::take(&mut self.sockets[socket]);
         let arrived = flights.iter().take(self.rng.usize(..=flights.len()));
-        self.strays.push((broker as NodeId + 1, arrived.map(contents).collect()));
+        self.strays.push((socket as NodeId % 2 + 1, arrived.map(contents).collect()));
         if !self.accumulator.config().idempotent {
             // Nothing protects the order from a late stray without sequence numbers.
             while !self.strays.is_empty() {
@@ -284,12 +291,15 @@ fn seeds() -> std::ops::Range<u64> {
 
 #[test]
 fn through_passing_faults_every_record_is_written_once_and_in_order() {
+    let mut second_flights = 0;
     for seed in seeds() {
         let world = World::run(seed, Faults { passing: seed % 10 != 0, lasting: false }, true);
         world.check_results(seed);
         world.check_once_and_in_order(seed);
         assert_eq!(world.failures(), 0, "seed {seed}");
+        second_flights += world.second_flights;
     }
+    assert!(second_flights > 100, "{second_flights} requests went on a second socket");
 }
 
 #[test]
