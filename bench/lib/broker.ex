@@ -148,7 +148,8 @@ defmodule Bench.Broker do
       payload: if(data.codec == :none, do: :text, else: :json),
       compression: data.codec,
       partition: data.only_partition,
-      headers: Data.headers(data),
+      # As ids do, all but the first differ from record to record.
+      headers: Data.headers(data, nil),
       properties: %{
         "batch.size" => data.batch_bytes,
         # Room for an open batch on each of thousands of partitions.

@@ -2,6 +2,7 @@ defmodule Bench.CLI do
   @moduledoc "Carries out the command line that `Bench.Options` describes."
 
   alias Bench.{Broker, Contender, Options, Results, Runner}
+  alias Bench.Contenders.Wire
   alias Bench.Report.{Chart, Format, Markdown}
 
   @spec main([String.t()]) :: term
@@ -51,7 +52,8 @@ defmodule Bench.CLI do
   end
 
   defp run(cells, options) do
-    if Enum.any?(cells, &(:wire in &1.contenders)), do: Bench.Contenders.Wire.build()
+    modules = for cell <- cells, name <- cell.contenders, do: Contender.fetch!(name).module
+    if Wire in modules, do: Wire.build()
     broker = if path = options[:attach], do: Broker.attach!(path), else: Broker.start()
     results = run_cells(cells, broker, Results.new(broker), options)
     IO.write(Markdown.targets(results.cells))

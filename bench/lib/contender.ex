@@ -30,9 +30,11 @@ defmodule Bench.Contender do
   @callback producer(Job.t(), Sink.t()) :: client :: term
   @doc "Returns a function that queues a key and a value for one partition."
   @callback sender(client :: term, String.t(), integer) :: (binary, binary -> :ok)
+  @doc "Sends records of its own making. The function stops it, and returns how many it sent."
+  @callback flood(Job.t(), Sink.t()) :: (-> non_neg_integer)
   @doc "Sends the records and returns how many were acknowledged."
   @callback sync_send(client :: term, [map]) :: non_neg_integer
-  @optional_callbacks consume: 3, producer: 2, sender: 3, sync_send: 2
+  @optional_callbacks consume: 3, producer: 2, sender: 3, flood: 2, sync_send: 2
 
   @all [
     {:poller, :ours, Ours, {:records, :anonymous}, [:kafka_client]},
@@ -54,7 +56,8 @@ defmodule Bench.Contender do
     {:erlkaf_producer, :peer, ErlkafProducer, nil, [:erlkaf]},
     {:broadway_kafka, :peer, Pipeline, {:brod, :tuned}, [:broadway_kafka]},
     {:broadway_kafka_defaults, :peer, Pipeline, {:brod, :defaults}, [:broadway_kafka]},
-    {:wire, :limit, Wire, nil, []},
+    {:wire, :limit, Wire, :consume, []},
+    {:wire_producer, :limit, Wire, :produce, []},
     {:poller_memory, :limit, Memory, :records, []},
     {:poller_batches_memory, :limit, Memory, :batches, []},
     {:gen_stage_memory, :limit, Memory, :gen_stage, [:gen_stage]},
@@ -72,6 +75,7 @@ defmodule Bench.Contender do
 
   @doc "The contenders that do only a part of this one's work."
   @spec limits(atom) :: [atom]
+  def limits(:producer), do: [:wire_producer]
   def limits(name), do: [:wire | List.wrap(@limits[name])]
 
   @spec names() :: [atom]

@@ -33,8 +33,10 @@ defmodule Bench.Data do
   @spec key() :: binary
   def key, do: "0123456789abcdef"
 
-  @spec headers(t) :: [{binary, binary}]
-  def headers(data), do: for(n <- 1..data.headers//1, do: {"header-#{n}", key()})
+  @doc "A record's headers. The first has a fixed value, and the others have `id`."
+  @spec headers(t, id) :: [{binary, binary | id}] when id: binary | nil
+  def headers(data, id),
+    do: for(n <- 1..data.headers//1, do: {"header-#{n}", if(n == 1, do: key(), else: id)})
 
   @doc "Values for a producer to send in turn: enough that no batch compresses by repetition."
   @spec values(t) :: tuple

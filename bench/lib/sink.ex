@@ -39,6 +39,10 @@ defmodule Bench.Sink do
   @spec produced(t, integer) :: :ok
   def produced({:count, counters, _}, partition), do: :atomics.add(counters, slot(partition), 1)
 
+  @spec produced(t, integer, non_neg_integer) :: :ok
+  def produced({:count, counters, _}, partition, count),
+    do: :atomics.add(counters, slot(partition), count)
+
   @spec fault(t) :: :ok
   def fault({:count, counters, _}), do: :atomics.add(counters, @faults, 1)
 

@@ -172,7 +172,9 @@ defmodule Bench.Suites do
   # Kafka refuses brod's lz4 batches, whose blocks depend on each other.
   defp producing(name, data, fields \\ []) do
     rivals = if data[:codec] == :lz4, do: @producers -- [:brod_producer], else: @producers
-    Cell.new(name, data, [measure: Produce, targets: [{:producer, :rate, {2, rivals}}]] ++ fields)
+    also = if Keyword.get(data, :size, 100) >= 1000, do: [:wire_producer], else: []
+    targets = [{:producer, :rate, {2, rivals}}]
+    Cell.new(name, data, [measure: Produce, targets: targets, also: also] ++ fields)
   end
 
   defp backlog(size), do: [size: size, records: Map.fetch!(@backlog, size)]

@@ -30,7 +30,7 @@ defmodule KafkaClient.Test.Java do
   | `:value_size` | Fill each value to this many bytes. Without it, the value is `n` in decimal |
   | `:payload` | `:text` (default) is `n`, a space and random letters; `:json` compresses like JSON |
   | `:key_size` | The key is `n`, zero-padded to this many bytes. Without it, the key is null |
-  | `:headers` | Given to every record |
+  | `:headers` | Given to every record. A `nil` value stands for its key |
   | `:compression` | `:gzip`, `:snappy`, `:lz4` or `:zstd` |
   """
   def seed(target, topic, count, options \\ []) do

@@ -1,5 +1,5 @@
 defmodule Bench.Contenders.Wire do
-  @moduledoc "The cost of fetching alone: a program that only fetches, checks CRCs and copies bytes once."
+  @moduledoc "A program outside the VM that does only what any consumer or producer must."
 
   @behaviour Bench.Contender
 
@@ -15,23 +15,56 @@ defmodule Bench.Contenders.Wire do
   end
 
   @impl true
-  def settings(_mode, _cell), do: []
+  def settings(:consume, _cell), do: []
+
+  def settings(:produce, _cell),
+    do: [sockets: 4, batch_bytes: 1_000_000, request_batches: 1, in_flight: 2]
 
   @impl true
   def consume(%{cell: %{data: data}} = job, sink, _group) do
     partitions = if data.only_partition, do: [data.only_partition], else: 0..(data.partitions - 1)
-    args = [Job.server(job), job.topic | Enum.map(partitions, &Integer.to_string/1)]
-    port = Port.open({:spawn_executable, @program}, [:binary, args: args, line: 100])
-    Port.connect(port, spawn_link(fn -> report(sink) end))
+
+    start(job, partitions, fn [partition, offset, count] ->
+      Sink.consumed(sink, partition, offset, count)
+    end)
   end
 
-  defp report(sink) do
+  @impl true
+  def flood(%{cell: %{data: data}, settings: settings} = job, sink) do
+    caller = self()
+    tuning = for {key, _default} <- settings(:produce, job.cell), do: settings[key]
+
+    port =
+      start(job, [data.partitions, data.size | tuning], fn
+        [partition, count] -> Sink.produced(sink, partition, count)
+        [sent] -> send(caller, {:sent, sent})
+      end)
+
+    fn ->
+      Port.command(port, "\n")
+      receive do: ({:sent, sent} -> sent)
+    end
+  end
+
+  defp start(job, numbers, handle_line) do
+    args =
+      Enum.map(Enum.concat([job.contender.mode, Job.server(job), job.topic], numbers), &"#{&1}")
+
+    port =
+      Port.open({:spawn_executable, @program}, [:binary, :exit_status, args: args, line: 100])
+
+    Port.connect(port, spawn_link(fn -> read(handle_line) end))
+    port
+  end
+
+  defp read(handle_line) do
     receive do
       {_port, {:data, {:eol, line}}} ->
-        [partition, offset, count] = line |> String.split(" ") |> Enum.map(&String.to_integer/1)
-        Sink.consumed(sink, partition, offset, count)
-    end
+        line |> String.split(" ") |> Enum.map(&String.to_integer/1) |> handle_line.()
+        read(handle_line)
 
-    report(sink)
+      {_port, {:exit_status, status}} ->
+        if status != 0, do: exit({:wire_failed, status})
+    end
   end
 end

@@ -28,8 +28,21 @@ defmodule Bench.Measure.Produce do
   end
 
   @impl true
-  def measure(%{cell: %{data: data}, contender: %{module: module}} = job) do
-    sink = Sink.counting(data.partitions)
+  def measure(job) do
+    sink = Sink.counting(job.cell.data.partitions)
+    stop = start_sending(job, sink)
+    samples = Meter.samples(job, sink, :infinity)
+
+    sent = stop.()
+    Sink.verify!(sink)
+    Meter.await("a result for each of #{sent} records", fn -> Sink.total(sink) == sent end)
+    {samples, sent}
+  end
+
+  defp start_sending(%{contender: %{side: :limit, module: module}} = job, sink),
+    do: module.flood(job, sink)
+
+  defp start_sending(%{cell: %{data: data}, contender: %{module: module}} = job, sink) do
     client = module.producer(job, sink)
     values = Data.values(data)
     in_flight = min(@in_flight_records, div(@in_flight_bytes, data.size))
@@ -42,13 +55,10 @@ defmodule Bench.Measure.Produce do
         Task.async(fn -> send_until_stopped(send, values, room, 0) end)
       end
 
-    samples = Meter.samples(job, sink, :infinity)
-
-    for sender <- senders, do: send(sender.pid, :stop)
-    sent = senders |> Task.await_many(30_000) |> Enum.sum()
-    Sink.verify!(sink)
-    Meter.await("a result for each of #{sent} records", fn -> Sink.total(sink) == sent end)
-    {samples, sent}
+    fn ->
+      for sender <- senders, do: send(sender.pid, :stop)
+      senders |> Task.await_many(30_000) |> Enum.sum()
+    end
   end
 
   defp send_until_stopped(send, values, room, sent) do

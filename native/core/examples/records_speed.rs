@@ -82,7 +82,7 @@ fn read(log: &Bytes, pool: &Pool, check_crcs: bool, visit: bool) {
         check_crcs,
         read_committed: true,
         chunk_records: 500,
-        chunk_bytes: 256 << 10,
+        chunk_weight: 256 << 10,
     };
     let partition = TopicPartition::new("speed", 0);
     let mut reader = Reader::new(partition, log.clone(), Position::at(0), vec![], options);

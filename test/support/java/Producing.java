@@ -86,7 +86,9 @@ final class Producing implements Bridge.Client {
       }
       int partition = only != null ? only : (int) (n % partitions);
       byte[] key = keySize == 0 ? null : zeroPadded(digits, keySize);
-      producer.send(new ProducerRecord<>(topic, partition, key, value, headers), remember);
+      var own = new ArrayList<Header>(headers);
+      own.replaceAll(header -> header.value() != null ? header : new RecordHeader(header.key(), key));
+      producer.send(new ProducerRecord<>(topic, partition, key, value, own), remember);
     }
     producer.flush();
     if (failure.get() != null) throw failure.get();
