@@ -4,7 +4,7 @@ defmodule Bench.Contenders.Memory do
   as the Poller or a GenStage producer does. Nothing is fetched, decoded or acked. If the cell has
   telemetry, it calls the handler with each record's events, and does not look it up.
 
-  It takes turns with the receiver, on one core, which was faster than any overlap that we tried.
+  As a Poller, it takes turns with the receiver, which was faster than any overlap that we tried.
   """
 
   @behaviour Bench.Contender

@@ -15,7 +15,8 @@ defmodule Bench.Report.Targets do
           limit: String.t()
         }
 
-  @near 0.8
+  # A limit that is passed by more than the noise is no limit.
+  @near {0.8, 1.1}
 
   @doc """
   One verdict for each target that has figures on both sides. A target that is reached while one
@@ -44,7 +45,8 @@ defmodule Bench.Report.Targets do
 
       {ratio, name} ->
         share = verdict.ratio / ratio
-        outcome = if ratio < factor and share >= @near, do: :limited, else: :missed
+        near? = share >= elem(@near, 0) and share <= elem(@near, 1)
+        outcome = if ratio < factor and near?, do: :limited, else: :missed
         Map.merge(verdict, %{outcome: outcome, limit: "#{round(share * 100)}% of #{name}"})
     end
   end

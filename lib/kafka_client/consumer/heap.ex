@@ -9,7 +9,7 @@ defmodule KafkaClient.Consumer.Heap do
 
   alias KafkaClient.Consumer.Batch
 
-  @typedoc "What records leave to collect: one for each, and one for each 512 bytes of values."
+  @typedoc "What records leave to collect: one for each, and one for each 512 bytes or three headers."
   @type load :: non_neg_integer
 
   # Less does not repay two collections.
@@ -19,23 +19,28 @@ defmodule KafkaClient.Consumer.Heap do
   @crowd 200
 
   # A record takes about 35 words, counting the fields that it is made from. Past 512 KiB the VM
-  # would ask the kernel for each heap.
+  # may ask the kernel for each heap.
   @heap_words 46_000
   @binary_words 1_000_000
+
+  # A greater load may not fit, and asking the kernel costs less than a collection in mid-batch.
+  @full 1200
+  @large_heap_words 75_000
 
   @doc "An estimate from the first record, since a walk would cost more than it can save."
   @spec load(Batch.t()) :: load
   def load(%{records: []}), do: 0
 
   def load(%{records: [first | _], count: count}),
-    do: count * (1 + div(byte_size(first.value || ""), 512))
+    do: count * (1 + div(byte_size(first.value || ""), 512) + div(length(first.headers), 3))
 
   @doc "Runs `work`, which is likely to make and use up records of about this load."
   @spec with_room(load | :unknown, (-> result)) :: result when result: var
   def with_room(load, work) when is_integer(load) and load < @bulk, do: work.()
 
-  def with_room(_load, work) do
-    usual = resize({@heap_words, @binary_words})
+  def with_room(load, work) do
+    words = if is_integer(load) and load > @full, do: @large_heap_words, else: @heap_words
+    usual = resize({words, @binary_words})
     result = work.()
     resize(usual)
     result

@@ -15,6 +15,7 @@ defmodule KafkaClient.Pipeline.Source do
               drains: %Drains{},
               demand: 0,
               last_load: 0,
+              record_load: 1,
               halted?: false,
               receiver: nil,
               waking?: false
@@ -29,6 +30,7 @@ defmodule KafkaClient.Pipeline.Source do
           drains: Drains.t(),
           demand: integer,
           last_load: Heap.load(),
+          record_load: pos_integer,
           halted?: boolean,
           pace: Pace.t(),
           receiver: pid | nil,
@@ -146,7 +148,8 @@ defmodule KafkaClient.Pipeline.Source do
   def handle_info(source, _other), do: {:ok, source}
 
   defp take_runs(source, runs) do
-    most = min(source.demand, @most_load - source.last_load)
+    # The last records tell how many more will make a full load.
+    most = min(source.demand, ceil((@most_load - source.last_load) / source.record_load))
 
     case if(most > 0, do: Feeds.take(source.feeds, most), else: {:empty, source.feeds}) do
       {:empty, feeds} ->
@@ -154,8 +157,15 @@ defmodule KafkaClient.Pipeline.Source do
 
       {batch, feed, feeds} ->
         Feed.started(feed, batch)
-        {demand, load} = {source.demand - batch.count, source.last_load + Heap.load(batch)}
-        source = %{source | feeds: feeds, demand: demand, last_load: load}
+        load = Heap.load(batch)
+
+        source = %{
+          source
+          | last_load: source.last_load + load,
+            record_load: div(load, batch.count)
+        }
+
+        source = %{source | feeds: feeds, demand: source.demand - batch.count}
         take_runs(source, [{feed, batch} | runs])
     end
   end

@@ -4,7 +4,7 @@ defmodule KafkaClient.Consumer.PaceTest do
   alias KafkaClient.Consumer.{Batch, Pace}
 
   @port 0
-  @record %{port: @port, offset: 1, value: "small"}
+  @record %{port: @port, offset: 1, value: "small", headers: []}
   @chunk %Batch{records: List.duplicate(@record, 100), count: 100, last: 100}
 
   test "the next chunk waits for the ack of the last, and for no other" do

@@ -90,9 +90,10 @@ defmodule KafkaClient.Endurance.SchedulersTest do
     producing = LongTurns.watch(fn -> produce(servers, record, count) end)
     consuming = LongTurns.watch(fn -> consume(servers, topic, count) end)
     polling = LongTurns.watch(fn -> poll(servers, topic, count) end)
+    streaming = LongTurns.watch(fn -> stream(servers, topic, count) end)
     :ok = Admin.delete_topics(admin, [topic])
     Admin.stop(admin)
-    [producing: producing, consuming: consuming, polling: polling]
+    [producing: producing, consuming: consuming, polling: polling, streaming: streaming]
   end
 
   defp produce(servers, record, count) do
@@ -123,6 +124,12 @@ defmodule KafkaClient.Endurance.SchedulersTest do
     assert_receive :caught_up, 120_000
     Consumer.stop(consumer)
     assert :counters.get(read, 1) == count
+  end
+
+  defp stream(servers, topic, count) do
+    notifications = Consumer.Stream.new(servers: servers, subscriptions: [topic])
+    notifications = Stream.take_while(notifications, &(&1 != :caught_up))
+    assert Enum.count(for {:record, record} <- notifications, do: Poller.ack(record)) == count
   end
 
   defp poll(servers, topic, count) do

@@ -108,7 +108,8 @@ impl Budget {
         // A partition holds up to three fetches: one queued, one being cut and one on its way.
         let share = (self.limit / 4 / active.max(1)).max(SMALLEST_SHARE);
         // Rounded, so that it rarely changes and a session rarely has to be told.
-        self.share = 1 << share.ilog2();
+        let step = 1 << (share.ilog2() - 1);
+        self.share = share / step * step;
         // A cut stops at the first chunk past its quota, in buffers with room to spare.
         let cut_cost = self.cut_quota() + 2 * self.chunk_weight();
         let cuts = partitions.iter().filter(|it| it.cutting.is_some()).count();

@@ -128,9 +128,10 @@ impl Fetcher {
         self.outputs.extend(checks.into_values().map(Output::EpochCheck));
     }
 
-    /// The bytes that one partition may get from one fetch.
-    fn share(&self) -> usize {
-        self.budget.share().min(self.config.max_partition_fetch_bytes as usize).max(1)
+    /// The bytes that one partition may get from one fetch of this broker.
+    fn share(&self, node: NodeId) -> usize {
+        let most = self.budget.share().min(self.response_bytes(node) / 2);
+        most.min(self.config.max_partition_fetch_bytes as usize).max(1)
     }
 
     /// How much to ask of this broker in one fetch of a backlog.
@@ -140,7 +141,6 @@ impl Fetcher {
     }
 
     fn plan_fetches(&mut self, allowance: &mut Allowance, now: Instant) {
-        let share = self.share();
         let mut brokers = BTreeMap::<NodeId, Vec<Candidate>>::new();
         for (name, partition) in &self.partitions {
             let open = partition.may_ask(now) && partition.fetched.is_empty();
@@ -148,7 +148,11 @@ impl Fetcher {
                 && let (Some(node), Cursor::At(_)) = (partition.source(now), partition.cursor)
                 && (partition.is_hungry() || allowance.allows_reading_ahead())
             {
-                brokers.entry(node).or_default().push(Candidate::new(name, partition, share));
+                brokers.entry(node).or_default().push(Candidate::new(
+                    name,
+                    partition,
+                    self.share(node),
+                ));
             }
         }
         // A broker fills a response in order, and the budget is spent in order, so the longest
@@ -210,10 +214,10 @@ impl Fetcher {
             return;
         }
         let config = self.config.clone();
-        let share = self.share();
+        let share = self.share(node);
         let has_backlog = candidates.iter().any(|candidate| candidate.expected > 0);
         let most = match has_backlog {
-            true => self.response_bytes(node).max(share),
+            true => self.response_bytes(node),
             // Room is held for as long as the fetch waits, so these get little of it.
             false => self.budget.limit() / 16 / self.metadata.brokers.len().max(1),
         };

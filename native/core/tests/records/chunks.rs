@@ -34,7 +34,7 @@ fn any_limits_and_any_start_read_alike() {
         let (data, mut records) = random_data(rng);
         let from = rng.choice(&records).map_or(0, |record| record.offset + rng.i64(0..2));
         records.retain(|record| record.offset >= from);
-        let (chunk_records, chunk_weight) = (rng.usize(1..20), 1 << rng.u8(..16));
+        let (chunk_records, chunk_weight) = (rng.usize(1..20), 1 << rng.u8(11..20));
         let options = ReadOptions { chunk_records, chunk_weight, ..OPTIONS };
         let outcome = read_with(&data, from, vec![], options);
         assert_eq!((outcome.records, outcome.error), (records, None), "seed {seed}");

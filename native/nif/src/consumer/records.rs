@@ -89,10 +89,10 @@ impl<'a, 'r> Fields<'a, 'r> {
     fn headers(&mut self, record: Record<'r>) -> Term<'a> {
         let count = record.headers.len();
         for (index, bytes) in record.headers.enumerate() {
-            let key = match self.headers.get(index) {
-                Some(last) if last.bytes == bytes => continue,
-                Some(last) if last.bytes.0 == bytes.0 => last.key,
-                _ => copy(self.env, bytes.0),
+            let key = match self.headers.get(index).filter(|last| last.bytes.0 == bytes.0) {
+                Some(last) if last.bytes.1 == bytes.1 => continue,
+                Some(last) => last.key,
+                None => copy(self.env, bytes.0),
             };
             let value = bytes.1.map_or(self.nil, |value| copy(self.env, value));
             let pair = self.pair(key, value);

@@ -15,8 +15,9 @@ mod atoms {
 /// trip there costs more than copying the largest record that a broker takes by default.
 const HEAVIEST: usize = 1088 * 1024;
 
-/// About how much weight a scheduler turns into terms in 1% of its time slice.
-const WEIGHT_PER_PERCENT: usize = 64 * 1024;
+/// What 1% of a time slice pays for. Bytes cost more than their weight, as they may need fresh pages.
+const WEIGHT_PER_PERCENT: usize = 128 * 1024;
+const BYTES_PER_PERCENT: usize = 10 * 1024;
 
 #[derive(NifUntaggedEnum)]
 #[rustler(decode)]
@@ -68,8 +69,8 @@ fn encode<'a>(env: Env<'a>, Taken { chunk, next }: Taken, form: Form) -> Term<'a
         return (next, 0, 0, [(); 0].as_slice()).encode(env);
     };
     let age = fetched_at.elapsed().as_nanos() as u64;
-    let percent = (chunk.weight() / WEIGHT_PER_PERCENT).clamp(1, 100);
-    rustler::schedule::consume_timeslice(env, percent as i32);
+    let percent = chunk.weight() / WEIGHT_PER_PERCENT + chunk.bytes() / BYTES_PER_PERCENT;
+    rustler::schedule::consume_timeslice(env, percent.clamp(1, 100) as i32);
     let records = match form {
         Form::Copied => records::copied(env, &chunk),
         Form::Shared => records::shared(env, &chunk),

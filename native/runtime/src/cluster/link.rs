@@ -1,7 +1,7 @@
 //! A connection to one broker that is made when needed, and made again after a failure.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use kafka_core::cluster::{Address, NodeId};
@@ -21,6 +21,7 @@ struct Inner {
     cluster: Arc<Shared>,
     node: Option<NodeId>,
     pool: Pool,
+    optional: AtomicBool,
     state: Mutex<State>,
     /// Calls made since the last one that was answered.
     unanswered: AtomicUsize,
@@ -52,7 +53,13 @@ impl Link {
         pool: Pool,
     ) -> Self {
         let state = Mutex::new(State { address, ..State::default() });
-        Self(Arc::new(Inner { cluster, node, pool, state, unanswered: AtomicUsize::new(0) }))
+        let (optional, unanswered) = Default::default();
+        Self(Arc::new(Inner { cluster, node, pool, optional, state, unanswered }))
+    }
+
+    /// For a link that the client can do without, so that a failure to connect is no trouble.
+    pub fn set_optional(&self, optional: bool) {
+        self.0.optional.store(optional, Relaxed);
     }
 
     /// One try at a request, built for the version that the broker speaks.
@@ -157,6 +164,7 @@ impl Link {
                     .report(connected.log(Level::Info, format!("connected to {broker}")));
             }
             Ok(_) => cluster.reporter.report(connected),
+            Err(_) if self.0.optional.load(Relaxed) => {}
             Err(error) => {
                 let level = if error.is_refusal() { Level::Error } else { Level::Warning };
                 cluster

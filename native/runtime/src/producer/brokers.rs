@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use kafka_core::cluster::{Hint, Metadata};
 use kafka_core::config::{Acks, Compression, ProducerConfig};
@@ -17,6 +17,9 @@ use tokio::time::sleep;
 use crate::Tasks;
 use crate::cluster::{Cluster, Link};
 use crate::connection::Connection;
+
+/// How long a second socket may idle and still be trusted, and the pause after it fails to open.
+const SECOND_REST: Duration = Duration::from_secs(10);
 
 pub struct Brokers {
     cluster: Cluster,
@@ -33,6 +36,13 @@ struct Line {
     connecting: bool,
     /// Closed once the last flight is in the socket's queue.
     last_queued: Option<oneshot::Receiver<()>>,
+    wanted_at: Instant,
+}
+
+impl Line {
+    fn is_cold(&self, now: Instant) -> bool {
+        !self.connecting && now - self.wanted_at > SECOND_REST
+    }
 }
 
 pub struct Landing {
@@ -49,16 +59,22 @@ impl Brokers {
 
     /// Whether the socket is open. If not, this starts to open it.
     pub fn connected(&mut self, socket: Socket) -> bool {
-        let line = self.lines.entry(socket).or_insert_with(|| Line {
-            link: self.cluster.own_link(socket.node, Pool::default()),
-            connection: None,
-            connecting: false,
-            last_queued: None,
+        let now = Instant::now();
+        // A firewall may have forgotten it, while traffic kept the first socket alive.
+        if socket.second && self.lines.get(&socket).is_some_and(|line| line.is_cold(now)) {
+            self.lines.remove(&socket);
+        }
+        let line = self.lines.entry(socket).or_insert_with(|| {
+            let link = self.cluster.own_link(socket.node, Pool::default());
+            link.set_optional(socket.second);
+            Line { link, connection: None, connecting: false, last_queued: None, wanted_at: now }
         });
+        line.wanted_at = now;
         let open = line.connection.as_ref().is_some_and(Connection::is_open);
         if !open && !line.connecting {
             line.connecting = true;
             let (link, pause) = (line.link.clone(), self.config.client.reconnect_backoff.first);
+            let pause = if socket.second { SECOND_REST } else { pause };
             self.connecting.spawn(async move {
                 // The link reports its failures, but does not back off after all of them.
                 let connection = link.connect().await.ok();

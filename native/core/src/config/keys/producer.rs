@@ -19,7 +19,8 @@ pub const KEYS: &[Key] = &[
     honoured("retries", Integer(0, INT_MAX), "2147483647",
         "How often a batch is sent again, within `delivery.timeout.ms`."),
     honoured("max.in.flight.requests.per.connection", Integer(1, INT_MAX), "5",
-        "The most unanswered requests to one broker. Idempotence allows 5."),
+        "The most unanswered requests on one socket, and for one partition. A broker gets one or two \
+         sockets. Idempotence allows 5."),
     honoured("delivery.timeout.ms", POSITIVE, "120000",
         "The limit on a record's whole way. At least `linger.ms` plus `request.timeout.ms`."),
     honoured("linger.ms", NATURAL, "5", "How long a batch may wait for more records."),

@@ -127,19 +127,19 @@ impl<R: Receipts> Accumulator<R> {
     ) -> Result<Accepted, Refused> {
         let Submission { topic, partition: requested, ref record, size, .. } = *submission;
         let (pool, charge) = (self.enter(pace)?.pool.clone(), submission.charge());
-        let buffer = match pace {
-            Pace::Patient => pool.buffer(size),
-            Pace::Quick if size > REUSED_BYTES || submission.receipt_size > LARGE_BYTES => {
-                return Err(Refused::Slow);
-            }
-            Pace::Quick => pool.spare(size).ok_or(Refused::Slow)?,
-        };
         self.room.reserve(charge)?;
+        let give_back = |_: &Refused| self.room.release(charge);
+        let buffer = match pace {
+            Pace::Patient => Some(pool.buffer(size)),
+            Pace::Quick if size > REUSED_BYTES || submission.receipt_size > LARGE_BYTES => None,
+            Pace::Quick => pool.spare(size),
+        };
+        let buffer = buffer.ok_or(Refused::Slow).inspect_err(give_back)?;
         let mut batch = OpenBatch::new(BatchWriter::in_buffer(buffer), now);
         batch.push(record, charge, receipt);
         batch.requested.push(requested);
 
-        let mut state = self.enter(pace).inspect_err(|_| self.room.release(charge))?;
+        let mut state = self.enter(pace).inspect_err(give_back)?;
         let State { topics, alarm, .. } = &mut *state;
         let queues = self.queues(topics, topic);
         let partition = queues.place(requested, record.key, size, &self.config);

@@ -57,8 +57,12 @@ impl Codec {
         }?;
         within_limit(output.len())?;
         // Some formats give only an upper bound, and a buffer counts in full against the budget.
-        let wasteful = output.len() < output.capacity() / 2;
-        Ok(if wasteful { pool.copy(&[&output]) } else { output.freeze() })
+        if output.len() >= output.capacity() / 2 {
+            return Ok(output.freeze());
+        }
+        let mut tight = pool.buffer(output.len());
+        tight.extend_from_slice(&output);
+        Ok(tight.freeze())
     }
 }
 

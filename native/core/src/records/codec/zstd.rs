@@ -27,7 +27,11 @@ pub fn decompress(input: &[u8], pool: &Pool) -> Result<Buffer, Fault> {
         Some(size) if size / MAX_RATIO > input.len() as u64 => return Err(INVALID),
         Some(size) => within_limit(size.try_into().unwrap_or(usize::MAX))?,
         // Java states no size. Too much room costs a copy, and too little a second try.
-        None => input.len().saturating_mul(LIKELY_RATIO).clamp(BLOCK_BYTES, MAX_BATCH_BYTES),
+        None => {
+            let blocks_hold = zstd_safe::decompress_bound(input).map_err(|_| INVALID)?;
+            let likely = input.len().saturating_mul(LIKELY_RATIO);
+            (blocks_hold.min(likely as u64) as usize).clamp(BLOCK_BYTES, MAX_BATCH_BYTES)
+        }
     };
     loop {
         let mut output = pool.buffer(room);
