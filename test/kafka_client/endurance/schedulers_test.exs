@@ -129,7 +129,8 @@ defmodule KafkaClient.Endurance.SchedulersTest do
   defp stream(servers, topic, count) do
     notifications = Consumer.Stream.new(servers: servers, subscriptions: [topic])
     notifications = Stream.take_while(notifications, &(&1 != :caught_up))
-    assert Enum.count(for {:record, record} <- notifications, do: Poller.ack(record)) == count
+    acked? = &(with({:record, record} <- &1, do: Poller.ack(record)) == :ok)
+    assert Enum.count(notifications, acked?) == count
   end
 
   defp poll(servers, topic, count) do
