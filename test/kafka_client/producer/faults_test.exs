@@ -25,6 +25,35 @@ defmodule KafkaClient.Producer.FaultsTest do
     assert_all_written(history, Java.read(ctx.cluster, topic), 1200)
   end
 
+  test "a load that takes a second socket stays in order while either is cut", ctx do
+    topic = create_topic!(ctx.cluster, partitions: 6)
+    proxy = start_proxy!(ctx.cluster)
+    Proxy.delay(proxy, 5)
+    params = Map.put(@small_batches, "max.request.size", 500)
+    producer = start_producer!(Proxy.servers(proxy), params)
+    history = History.new()
+
+    burst = fn round ->
+      for n <- 1..500, do: send_noted(producer, history, numbered(topic, "#{round}-#{n}"))
+      write!(producer, for(n <- 0..5, do: %{topic: topic, partition: n, value: "#{round}/#{n}"}))
+    end
+
+    observer = Proxy.observe(proxy, :request, :produce)
+    burst.(0)
+    assert_receive {:frame, %{reader: first}}
+    assert_receive {:frame, %{reader: second}} when second != first
+    Proxy.unhook(proxy, observer)
+
+    for {direction, round} <- Enum.with_index([:response, :request, :response, :request], 1) do
+      Proxy.cut_mid_frame(proxy, direction, :produce, times: 3)
+      burst.(round)
+    end
+
+    assert metric(producer, "record-retry-total") > 0
+    Producer.stop(producer)
+    assert_all_written(history, Java.read(ctx.cluster, topic), 2500)
+  end
+
   @tag cluster: [properties: %{"auto.create.topics.enable" => true}]
   test "a producer that timed out through an outage works again, and repeats nothing", ctx do
     timeouts = %{"delivery.timeout.ms" => 4000, "request.timeout.ms" => 3000}
