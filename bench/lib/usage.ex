@@ -11,7 +11,7 @@ defmodule Bench.Usage do
   def own_pids do
     children =
       for port <- Port.list(),
-          {:os_pid, pid} when is_integer(pid) <- [Port.info(port, :os_pid)],
+          {:os_pid, pid} when is_integer(pid) and pid > 0 <- [Port.info(port, :os_pid)],
           do: pid
 
     [String.to_integer(System.pid()) | children]
