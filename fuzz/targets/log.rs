@@ -9,8 +9,12 @@ use kafka_core::{Error, Pool, Position, TopicPartition};
 /// A digest of the records, where reading stopped, and why.
 pub fn read(log: &Bytes, chunk_records: usize, detach: bool) -> (u64, Position, Option<Error>) {
     // With checksums on, hardly any mutation would reach the parser.
-    let options =
-        ReadOptions { check_crcs: false, read_committed: true, chunk_records, chunk_weight: 1 << 16 };
+    let options = ReadOptions {
+        check_crcs: false,
+        read_committed: true,
+        chunk_records,
+        chunk_weight: 1 << 16,
+    };
     let aborted = vec![AbortedTransaction { producer_id: 1, first_offset: 100 }];
     let (partition, mut next) = (TopicPartition::new("fuzz", 0), 1);
     let mut reader = Reader::new(partition, log.clone(), Position::at(next), aborted, options);
