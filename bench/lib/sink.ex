@@ -35,12 +35,9 @@ defmodule Bench.Sink do
     :ok
   end
 
-  @doc "Reports one record that the broker has acknowledged."
-  @spec produced(t, integer) :: :ok
-  def produced({:count, counters, _}, partition), do: :atomics.add(counters, slot(partition), 1)
-
+  @doc "Reports records that the broker has acknowledged."
   @spec produced(t, integer, non_neg_integer) :: :ok
-  def produced({:count, counters, _}, partition, count),
+  def produced({:count, counters, _}, partition, count \\ 1),
     do: :atomics.add(counters, slot(partition), count)
 
   @spec fault(t) :: :ok

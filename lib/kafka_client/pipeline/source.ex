@@ -147,11 +147,14 @@ defmodule KafkaClient.Pipeline.Source do
 
   def handle_info(source, _other), do: {:ok, source}
 
+  defp take_runs(source, runs) when source.demand <= 0 or source.last_load >= @most_load,
+    do: {runs, source}
+
   defp take_runs(source, runs) do
     # The last records tell how many more will make a full load.
     most = min(source.demand, ceil((@most_load - source.last_load) / source.record_load))
 
-    case if(most > 0, do: Feeds.take(source.feeds, most), else: {:empty, source.feeds}) do
+    case Feeds.take(source.feeds, most) do
       {:empty, feeds} ->
         {runs, %{source | feeds: feeds}}
 
@@ -161,11 +164,12 @@ defmodule KafkaClient.Pipeline.Source do
 
         source = %{
           source
-          | last_load: source.last_load + load,
+          | feeds: feeds,
+            demand: source.demand - batch.count,
+            last_load: source.last_load + load,
             record_load: div(load, batch.count)
         }
 
-        source = %{source | feeds: feeds, demand: source.demand - batch.count}
         take_runs(source, [{feed, batch} | runs])
     end
   end
