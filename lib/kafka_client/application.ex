@@ -5,7 +5,8 @@ defmodule KafkaClient.Application do
 
   @impl true
   def start(_type, _args) do
-    _ = Code.ensure_loaded(:telemetry)
+    # Otherwise thousands of partitions could each take a batch, and hold it while a module loads.
+    _ = :code.ensure_modules_loaded([:telemetry | Application.spec(:kafka_client, :modules)])
     KafkaClient.Consumer.Topics.setup()
 
     children = [
