@@ -23,19 +23,29 @@ pub struct Pool(Arc<Shared>);
 struct Shared {
     used: AtomicUsize,
     spare_limit: usize,
+    budget: usize,
     spare: Mutex<Spare>,
 }
 
 #[derive(Debug, Default)]
 struct Spare {
+    /// The oldest first.
     buffers: VecDeque<Vec<u8>>,
     bytes: usize,
+    /// How many have lain here since the last sweep.
+    unused: usize,
 }
 
 impl Pool {
     /// A pool that keeps about this many bytes for reuse. The default pool keeps none.
     pub fn keeping(spare_limit: usize) -> Self {
         Self(Arc::new(Shared { spare_limit, ..Shared::default() }))
+    }
+
+    /// A pool whose live and spare buffers together take at most an eighth more than `budget`,
+    /// as long as the live ones fit it.
+    pub fn for_budget(budget: usize) -> Self {
+        Self(Arc::new(Shared { spare_limit: budget / 8, budget, ..Shared::default() }))
     }
 
     /// The bytes in live buffers and charges.
@@ -85,15 +95,26 @@ impl Pool {
 
     /// Frees the spare buffers. For a client that has gone idle.
     pub fn release_spare(&self) {
-        let spare = std::mem::take(&mut *self.0.spare.lock());
-        drop(spare);
+        self.free_oldest(|spare| !spare.buffers.is_empty());
     }
 
     /// Frees the spare buffers past the limit.
     pub fn trim(&self) {
+        let limit = self.0.spare_limit + self.0.budget.saturating_sub(self.used());
+        self.free_oldest(|spare| spare.bytes > limit);
+    }
+
+    /// Frees the spare buffers that nobody has needed since the last sweep.
+    pub fn sweep(&self) {
+        self.free_oldest(|spare| spare.unused > 0);
+        let mut spare = self.0.spare.lock();
+        spare.unused = spare.buffers.len();
+    }
+
+    fn free_oldest(&self, more: impl Fn(&Spare) -> bool) {
         let mut spare = self.0.spare.lock();
         let mut surplus = Vec::new();
-        while spare.bytes > self.0.spare_limit {
+        while more(&spare) {
             surplus.push(spare.remove(0));
         }
         // Unmapping is slow, and a scheduler may be waiting for the lock.
@@ -111,6 +132,7 @@ impl Pool {
 
 impl Spare {
     fn remove(&mut self, index: usize) -> Option<Vec<u8>> {
+        self.unused -= usize::from(index < self.unused);
         self.buffers.remove(index).inspect(|bytes| self.bytes -= bytes.capacity())
     }
 }
@@ -202,6 +224,30 @@ mod tests {
         assert!(pool.0.spare.lock().bytes > 1 << 20);
         let _second = pool.buffer(50_000);
         assert_eq!(pool.0.spare.lock().bytes, 0);
+    }
+
+    #[test]
+    fn spare_buffers_give_way_to_live_ones_within_a_budget() {
+        const MIB: usize = 1 << 20;
+        let pool = Pool::for_budget(16 * MIB);
+        drop([(); 12].map(|()| pool.buffer(MIB)));
+        pool.trim();
+        assert_eq!(pool.0.spare.lock().buffers.len(), 12);
+
+        let _live = pool.buffer(10 * MIB);
+        assert!((17 * MIB..=18 * MIB).contains(&(pool.used() + pool.0.spare.lock().bytes)));
+    }
+
+    #[test]
+    fn a_sweep_frees_only_what_has_not_been_used_since_the_last() {
+        let pool = Pool::keeping(1 << 20);
+        drop([(); 3].map(|()| pool.buffer(100_000)));
+        pool.sweep();
+        drop(pool.buffer(100_000));
+        for left in [1, 0] {
+            pool.sweep();
+            assert_eq!(pool.0.spare.lock().buffers.len(), left);
+        }
     }
 
     #[test]

@@ -16,7 +16,7 @@ const PATIENCE: Duration = Duration::from_millis(50);
 const SMALLEST_SHARE: usize = 128 * 1024;
 
 /// Enough to keep a reader busy while the next cut is made, and little enough to stay in cache.
-const MOST_AHEAD: usize = 512 * 1024;
+const MOST_AHEAD: usize = 1 << 20;
 
 /// The heaviest chunk has about 240 small records. Their terms take well under a millisecond to make,
 /// and fit a core's own cache at both ends of a message.
@@ -164,12 +164,13 @@ impl Allowance {
 
     /// Whether a partition that nobody waits for may fetch.
     pub fn allows_reading_ahead(&mut self) -> bool {
-        self.grant(self.used + self.reserved < self.limit / 3, false)
+        self.grant(self.used < self.limit / 2, false)
     }
 
     /// Reserves room for a response of up to `bytes`, and returns how much there is.
     pub fn reserve(&mut self, bytes: usize, hungry: bool) -> Option<usize> {
-        let room = (self.limit / 4 * 3).saturating_sub(self.used + self.reserved);
+        let ceiling = self.limit / 8 * if hungry { 6 } else { 5 };
+        let room = ceiling.saturating_sub(self.used + self.reserved);
         let enough = room > 0 && room >= bytes.min(self.limit / 16);
         let bytes = bytes.min(room).max(1);
         self.grant(enough, hungry).then(|| {

@@ -63,7 +63,7 @@ impl Fetcher {
         now: Instant,
         unix_millis: i64,
     ) -> Self {
-        let pool = Pool::keeping(options.max_buffered_bytes / 8);
+        let pool = Pool::for_budget(options.max_buffered_bytes);
         Self {
             config,
             options,

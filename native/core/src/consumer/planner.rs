@@ -11,11 +11,11 @@ use super::{Cut, EpochCheck, Fetch, Fetcher, Lane, Lookup, Output};
 use crate::TopicPartition;
 use crate::cluster::{NodeId, OffsetQuery};
 
-/// With two, a broker fills one response while we read the other.
-const QUICK_LANES: u8 = 2;
+/// A broker fills one response while we read another, and a third covers the gap between them.
+const QUICK_LANES: u8 = 3;
 
-/// Responses of this size are still in the CPU's cache when their records are turned into terms.
-const RESPONSE_BYTES: usize = 2 << 20;
+/// Smaller responses cost the broker more for each byte, and larger ones leave the CPU's cache.
+const RESPONSE_BYTES: usize = 4 << 20;
 
 /// A distant broker's responses are larger, so that each lane can still carry this much.
 const BYTES_PER_MICROSECOND: usize = 400;
@@ -137,7 +137,8 @@ impl Fetcher {
     /// How much to ask of this broker in one fetch of a backlog.
     fn response_bytes(&self, node: NodeId) -> usize {
         let round_trip = self.round_trips.get(&node).map_or(0, |it| it.as_micros() as usize);
-        (round_trip * BYTES_PER_MICROSECOND).min(self.budget.limit() / 8).max(RESPONSE_BYTES)
+        let affordable = self.budget.limit() / 4 / usize::from(QUICK_LANES);
+        (round_trip * BYTES_PER_MICROSECOND).min(affordable).max(RESPONSE_BYTES)
     }
 
     fn plan_fetches(&mut self, allowance: &mut Allowance, now: Instant) {

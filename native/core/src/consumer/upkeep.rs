@@ -47,9 +47,7 @@ impl Fetcher {
                 self.idle = false;
             }
         }
-        if self.idle {
-            pool.release_spare();
-        }
+        if self.idle { pool.release_spare() } else { pool.sweep() }
     }
 
     fn report_stuck_acks(&mut self, now: Instant) {

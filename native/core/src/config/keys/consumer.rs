@@ -21,8 +21,8 @@ pub const KEYS: &[Key] = &[
     honoured("fetch.max.bytes", SIZE, "52428800",
         "The most to ask of one broker at once. A larger batch still arrives."),
     honoured("max.partition.fetch.bytes", SIZE, "4194304",
-        "The most to ask for one partition at once. A nearby broker is asked for 1 MiB at most, \
-         which is Java's default. A larger batch still arrives."),
+        "The most to ask for one partition at once. A nearby broker is asked for 2 MiB at most; \
+         Java's default is 1 MiB. A larger batch still arrives."),
     honoured("max.poll.records", Integer(1, INT_MAX), "500",
         "The most records that are handed to the VM at once. The engine itself stops at 255."),
     honoured("check.crcs", Boolean, "true", "Whether to verify each batch's checksum."),

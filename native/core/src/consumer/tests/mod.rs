@@ -179,8 +179,8 @@ fn a_distant_broker_is_asked_for_more_at_once() {
         }
         largest
     };
-    assert_eq!(largest_fetch(Duration::ZERO), 2 * MIB);
-    assert!(largest_fetch(Duration::from_millis(20)) > 4 * MIB);
+    assert_eq!(largest_fetch(Duration::ZERO), 4 * MIB);
+    assert!(largest_fetch(Duration::from_millis(20)) > 5 * MIB);
 }
 
 #[test]
