@@ -43,8 +43,8 @@ defmodule KafkaClient.Native do
   def consumer_stats(_client, _from), do: :erlang.nif_error(:not_loaded)
 
   # One partition of a consumer
-  def take(_source, _most, _form), do: :erlang.nif_error(:not_loaded)
-  def take_heavy(_source, _most, _form), do: :erlang.nif_error(:not_loaded)
+  def take(_port, _source, _most, _form), do: :erlang.nif_error(:not_loaded)
+  def take_heavy(_port, _source, _most, _form), do: :erlang.nif_error(:not_loaded)
   def listen(_port), do: :erlang.nif_error(:not_loaded)
   def ack(_port, _first, _last), do: :erlang.nif_error(:not_loaded)
   def report_ack(_port, _offset), do: :erlang.nif_error(:not_loaded)

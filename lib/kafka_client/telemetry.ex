@@ -27,17 +27,6 @@ defmodule KafkaClient.Telemetry do
     end
   end
 
-  @spec emit(emitter, map, map) :: term
-  def emit({handler, name, config}, measurements, metadata) do
-    handler.(name, measurements, metadata, config)
-  catch
-    # It fails again there, and is reported and detached as usual.
-    _kind, _reason -> :telemetry.execute(name, measurements, metadata)
-  end
-
-  def emit(:unheard, _measurements, _metadata), do: :ok
-  def emit(event, measurements, metadata), do: execute(event, measurements, metadata)
-
   @spec span(event, (-> {result, map})) :: result when result: var
   def span(event, work), do: :telemetry.span([:kafka_client | event], %{}, work)
 

@@ -23,7 +23,7 @@ defmodule KafkaClient.Consumer.Events do
   @queued [:consumer, :record, :queue, :start]
   @started [:consumer, :record, :queue, :stop]
 
-  @compile {:inline, meta: 4, stop: 3}
+  @compile {:inline, meta: 1, stop: 3, emit: 3}
 
   @spec watched() :: watched
   def watched, do: elem(attached(), 0)
@@ -53,9 +53,6 @@ defmodule KafkaClient.Consumer.Events do
 
   @spec meta(map) :: map
   def meta(%{topic: topic, partition: partition, offset: offset, timestamp: timestamp}),
-    do: meta(topic, partition, offset, timestamp)
-
-  defp meta(topic, partition, offset, timestamp),
     do: %{topic: topic, partition: partition, offset: offset, timestamp: timestamp}
 
   @doc "For records that were `age` nanoseconds old when their transfer to the VM `began`."
@@ -84,13 +81,13 @@ defmodule KafkaClient.Consumer.Events do
   defp each_label(<<>>, _topic, _partition, _events), do: :ok
 
   defp each_label(<<offset::signed-64, time::signed-64, rest::bits>>, topic, partition, events) do
-    deliver(meta(topic, partition, offset, time), events)
+    deliver(%{topic: topic, partition: partition, offset: offset, timestamp: time}, events)
     each_label(rest, topic, partition, events)
   end
 
   defp deliver(meta, {left_engine, port, queued, start}) do
-    Telemetry.emit(left_engine, port, %{})
-    Telemetry.emit(queued, start, meta)
+    emit(left_engine, port, %{})
+    emit(queued, start, meta)
   end
 
   @doc "Ends these records' time in the queue."
@@ -104,7 +101,7 @@ defmodule KafkaClient.Consumer.Events do
 
   # The records of one chunk share their measurements.
   defp each_started([%{received_at: at} = record | records], emitter, at, stop) do
-    Telemetry.emit(emitter, stop, meta(record))
+    emit(emitter, stop, meta(record))
     each_started(records, emitter, at, stop)
   end
 
@@ -115,11 +112,21 @@ defmodule KafkaClient.Consumer.Events do
   @spec starter(non_neg_integer) :: (Poller.kafka_record() -> term)
   def starter(count) do
     {emitter, offset} = {emitter(@started, count), System.time_offset()}
-    &Telemetry.emit(emitter, stop(System.monotonic_time(), offset, &1.received_at), meta(&1))
+    &emit(emitter, stop(System.monotonic_time(), offset, &1.received_at), meta(&1))
   end
 
   defp stop(now, offset, received_at),
     do: %{system_time: now + offset, monotonic_time: now, duration: now - received_at}
+
+  defp emit({handler, [_ | event] = name, config}, measurements, metadata) do
+    handler.(name, measurements, metadata, config)
+  catch
+    # It fails again there, and is reported and detached as usual.
+    _kind, _reason -> Telemetry.execute(event, measurements, metadata)
+  end
+
+  defp emit(:unheard, _measurements, _metadata), do: :ok
+  defp emit(event, measurements, metadata), do: Telemetry.execute(event, measurements, metadata)
 
   @spec handler_span([Poller.kafka_record()], (-> term)) :: term
   def handler_span(records, handle) do

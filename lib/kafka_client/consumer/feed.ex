@@ -6,8 +6,8 @@ defmodule KafkaClient.Consumer.Feed do
   # and the poller passes it on as a feed that is `ready?`. Its holder takes until nothing is left,
   # which hands the right back. So one process takes at a time, and order holds.
   #
-  # While telemetry watches deliveries, the poller takes, and passes the records on as `held`
-  # parcels, which are still bytes.
+  # While telemetry watches deliveries, the poller takes, and leaves the records with the port as
+  # parcels, which are still bytes. A feed's `held` lists those that it has been told of.
 
   alias KafkaClient.Consumer.{Batch, Events, Poller, Topics}
   alias KafkaClient.Native
@@ -22,7 +22,7 @@ defmodule KafkaClient.Consumer.Feed do
           binaries: :copied | :shared,
           watched: Events.watched(),
           ready?: boolean,
-          held: [{parcel :: reference, count :: pos_integer, received_at :: integer}]
+          held: [{count :: pos_integer, received_at :: integer}]
         }
 
   # More than any partition may have unacked.
@@ -46,7 +46,7 @@ defmodule KafkaClient.Consumer.Feed do
   def pending?(feed), do: feed.ready? or feed.held != []
 
   @spec held_count(t) :: non_neg_integer
-  def held_count(feed), do: feed.held |> Enum.map(&elem(&1, 1)) |> Enum.sum()
+  def held_count(feed), do: feed.held |> Enum.map(&elem(&1, 0)) |> Enum.sum()
 
   @doc "Whether no seek, revoke or stop has voided the feed's records."
   @spec open?(t) :: boolean
@@ -56,8 +56,7 @@ defmodule KafkaClient.Consumer.Feed do
   @spec take(t, pos_integer | :infinity) :: {Batch.t(), t}
   def take(feed, :infinity), do: take(feed, @all)
 
-  def take(%{held: [_ | _]} = feed, most),
-    do: if(open?(feed), do: unpack(watch(feed), most), else: {%Batch{}, %{feed | held: []}})
+  def take(%{held: [_ | _]} = feed, most), do: unpack(watch(feed), most)
 
   def take(%{ready?: true} = feed, most) do
     feed = watch(feed)
@@ -121,10 +120,10 @@ defmodule KafkaClient.Consumer.Feed do
       {next, 0, _age, _nothing} ->
         {nil, after_turn(feed, next)}
 
-      {next, count, age, {parcel, labels}} ->
+      {next, count, age, labels} ->
         received_at = now()
         Events.delivered({key(feed), labels}, count, {age, started, received_at})
-        {%{feed | held: [{parcel, count, received_at}], ready?: false}, after_turn(feed, next)}
+        {%{feed | held: [{count, received_at}], ready?: false}, after_turn(feed, next)}
     end
   end
 
@@ -140,9 +139,9 @@ defmodule KafkaClient.Consumer.Feed do
   end
 
   # Only the parcel knows when it is empty: after a crash, `terminate/2` gets an outdated feed.
-  defp unpack(%{held: [{parcel, left, received_at} | others]} = feed, most) when most > 0 do
-    {next, count, _age, fields} = native_take(parcel, most, feed.binaries)
-    held = if next == :wait, do: others, else: [{parcel, left - count, received_at} | others]
+  defp unpack(%{held: [{left, received_at} | others]} = feed, most) when most > 0 do
+    {next, count, _age, fields} = native_take(feed.port, :parcel, most, feed.binaries)
+    held = if next == :wait, do: others, else: [{left - count, received_at} | others]
     {later, feed} = unpack(%{feed | held: held}, most - count)
     {Batch.prepend(later, fields, count, feed, received_at), feed}
   end
@@ -150,7 +149,7 @@ defmodule KafkaClient.Consumer.Feed do
   defp unpack(feed, _most), do: {%Batch{}, feed}
 
   defp from_port(feed, most, form) do
-    taken = native_take(feed.port, most, form)
+    taken = native_take(feed.port, :queue, most, form)
 
     with {:overloaded, count, _, _} when count > 0 <- taken,
          do: Events.flow(:pause, key(feed), :load)
@@ -158,9 +157,9 @@ defmodule KafkaClient.Consumer.Feed do
     taken
   end
 
-  defp native_take(source, most, form) do
-    with {:heavy, _, _, _} <- Native.take(source, most, form),
-         do: Native.take_heavy(source, most, form)
+  defp native_take(port, source, most, form) do
+    with {:heavy, _, _, _} <- Native.take(port, source, most, form),
+         do: Native.take_heavy(port, source, most, form)
   end
 
   # A reader that acks before its next take need not wait for a ring, so it gets that chance.

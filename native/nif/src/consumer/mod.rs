@@ -1,6 +1,5 @@
 //! Starts and controls a consumer.
 
-mod parcel;
 mod ports;
 mod records;
 mod subscriptions;

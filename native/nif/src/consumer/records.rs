@@ -10,6 +10,7 @@ use rustler::types::atom::nil;
 use rustler::{Binary, Encoder, Env, NewBinary, Term};
 
 const FIELDS: usize = 5;
+const LABEL_BYTES: usize = 16;
 
 /// Up to this size a binary lives on the process heap, and sharing it would only cost more.
 const LARGEST_ON_HEAP: usize = 64;
@@ -34,6 +35,16 @@ pub fn shared<'a>(env: Env<'a>, chunk: &Chunk) -> Term<'a> {
         });
     }
     fields.finish()
+}
+
+/// Each record's offset and timestamp, as 64 bits in one binary.
+pub fn labels<'a>(env: Env<'a>, chunk: &Chunk) -> Term<'a> {
+    let mut labels = NewBinary::new(env, chunk.len() * LABEL_BYTES);
+    for (label, record) in labels.chunks_exact_mut(LABEL_BYTES).zip(chunk.records()) {
+        label[..8].copy_from_slice(&record.offset.to_be_bytes());
+        label[8..].copy_from_slice(&record.timestamp.to_be_bytes());
+    }
+    labels.into()
 }
 
 struct Fields<'a, 'r> {

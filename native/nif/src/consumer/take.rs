@@ -1,10 +1,9 @@
 //! The NIFs that hand records to the calling process.
 
 use kafka_core::consumer::{Next, Taken};
-use kafka_runtime::consumer::PortId;
-use rustler::{Encoder, Env, NifUnitEnum, NifUntaggedEnum, ResourceArc, Term};
+use kafka_runtime::consumer::{Port, PortId};
+use rustler::{Atom, Encoder, Env, NifUnitEnum, Term};
 
-use super::parcel::Parcel;
 use super::{ports, records};
 
 mod atoms {
@@ -19,11 +18,11 @@ const HEAVIEST: usize = 1088 * 1024;
 const WEIGHT_PER_PERCENT: usize = 128 * 1024;
 const BYTES_PER_PERCENT: usize = 10 * 1024;
 
-#[derive(NifUntaggedEnum)]
+#[derive(Clone, Copy, NifUnitEnum)]
 #[rustler(decode)]
 enum Source {
-    Port(PortId),
-    Parcel(ResourceArc<Parcel>),
+    Queue,
+    Parcel,
 }
 
 #[derive(Clone, Copy, NifUnitEnum)]
@@ -35,30 +34,38 @@ enum Form {
 }
 
 /// Returns `{next, count, nanoseconds since the fetch, records}`. The last is a list of the
-/// records' fields, or else a parcel with its labels.
+/// records' fields, or else the labels of a new parcel.
 #[rustler::nif]
-fn take<'a>(env: Env<'a>, source: Source, most: usize, form: Form) -> Term<'a> {
-    source.take(most, HEAVIEST, |taken| encode(env, taken, form))
+fn take<'a>(env: Env<'a>, id: PortId, source: Source, most: usize, form: Form) -> Term<'a> {
+    take_up_to(HEAVIEST, env, id, source, most, form)
 }
 
 #[rustler::nif(schedule = "DirtyCpu")]
-fn take_heavy<'a>(env: Env<'a>, source: Source, most: usize, form: Form) -> Term<'a> {
-    source.take(most, usize::MAX, |taken| encode(env, taken, form))
+fn take_heavy<'a>(env: Env<'a>, id: PortId, source: Source, most: usize, form: Form) -> Term<'a> {
+    take_up_to(usize::MAX, env, id, source, most, form)
 }
 
-impl Source {
-    fn take<T>(&self, most: usize, heaviest: usize, consume: impl FnOnce(Taken) -> T) -> T {
-        match self {
-            Self::Parcel(parcel) => consume(parcel.take(most, heaviest)),
-            Self::Port(id) => match ports::find(*id) {
-                Some(port) => port.take(most, heaviest, consume),
-                None => consume(Taken { chunk: None, next: Next::Wait }),
-            },
-        }
+fn take_up_to(
+    heaviest: usize,
+    env: Env,
+    id: PortId,
+    source: Source,
+    most: usize,
+    form: Form,
+) -> Term {
+    let Some(port) = ports::find(id) else { return nothing(env, atoms::wait()) };
+    let encode = |taken| encode(env, &port, taken, form);
+    match source {
+        Source::Queue => port.take(most, heaviest, encode),
+        Source::Parcel => encode(port.parcels.take(most, heaviest)),
     }
 }
 
-fn encode<'a>(env: Env<'a>, Taken { chunk, next }: Taken, form: Form) -> Term<'a> {
+fn nothing(env: Env, next: Atom) -> Term {
+    (next, 0, 0, Term::list_new_empty(env)).encode(env)
+}
+
+fn encode<'a>(env: Env<'a>, port: &Port, Taken { chunk, next }: Taken, form: Form) -> Term<'a> {
     let next = match next {
         Next::More => atoms::more(),
         Next::Heavy => atoms::heavy(),
@@ -66,7 +73,7 @@ fn encode<'a>(env: Env<'a>, Taken { chunk, next }: Taken, form: Form) -> Term<'a
         Next::Wait => atoms::wait(),
     };
     let Some((chunk, fetched_at)) = chunk else {
-        return (next, 0, 0, [(); 0].as_slice()).encode(env);
+        return nothing(env, next);
     };
     let age = fetched_at.elapsed().as_nanos() as u64;
     let percent = chunk.weight() / WEIGHT_PER_PERCENT + chunk.bytes() / BYTES_PER_PERCENT;
@@ -74,7 +81,10 @@ fn encode<'a>(env: Env<'a>, Taken { chunk, next }: Taken, form: Form) -> Term<'a
     let records = match form {
         Form::Copied => records::copied(env, &chunk),
         Form::Shared => records::shared(env, &chunk),
-        Form::Parcel => Parcel::pack(env, &chunk, fetched_at),
+        Form::Parcel => {
+            port.parcels.pack(&chunk, fetched_at);
+            records::labels(env, &chunk)
+        }
     };
     (next, chunk.len(), age, records).encode(env)
 }

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use kafka_core::consumer::{Acked, Queue, SharedQueue, Taken};
+use kafka_core::consumer::{Acked, Parcels, Queue, SharedQueue, Taken};
 use kafka_core::{Offset, TopicPartition};
 use once_cell::sync::Lazy;
 
@@ -20,13 +20,20 @@ static NEXT_ID: Lazy<AtomicU64> = Lazy::new(|| AtomicU64::new(fastrand::u64(..1 
 pub struct Port {
     pub id: PortId,
     pub partition: TopicPartition,
+    pub parcels: Parcels,
     queue: SharedQueue,
     fetcher: Fetcher,
 }
 
 impl Port {
     pub(super) fn new(partition: TopicPartition, queue: SharedQueue, fetcher: Fetcher) -> Self {
-        Self { id: NEXT_ID.fetch_add(1, Relaxed), partition, queue, fetcher }
+        Self {
+            id: NEXT_ID.fetch_add(1, Relaxed),
+            partition,
+            parcels: Parcels::default(),
+            queue,
+            fetcher,
+        }
     }
 
     /// Hands the next records to `consume`, outside the lock. See [`Queue::take`].
