@@ -9,7 +9,7 @@ defmodule KafkaClient.Consumer.Heap do
 
   alias KafkaClient.Consumer.Batch
 
-  @typedoc "What records leave to collect: one for each, and one for each 512 bytes or three headers."
+  @typedoc "What records leave to collect: one for each and for each 512 bytes, and two for three headers."
   @type load :: non_neg_integer
 
   # Less does not repay two collections.
@@ -32,7 +32,7 @@ defmodule KafkaClient.Consumer.Heap do
   def load(%{records: []}), do: 0
 
   def load(%{records: [first | _], count: count}),
-    do: count * (1 + div(byte_size(first.value || ""), 512) + div(length(first.headers), 3))
+    do: count * (1 + div(byte_size(first.value || ""), 512) + div(2 * length(first.headers), 3))
 
   @doc "Runs `work`, which is likely to make and use up records of about this load."
   @spec with_room(load | :unknown, (-> result)) :: result when result: var

@@ -40,7 +40,7 @@ defmodule KafkaClient.Pipeline.Source do
   @type run :: {Feed.t(), Batch.t()}
 
   # More would leave the CPU's cache before it is sent, so it waits for the stage's next callback.
-  @most_load 500
+  @most_load 750
 
   @doc "Starts the calling stage's poller. The stage must pass on its messages, and call `stop/1`."
   @spec start_link(Settings.t()) :: t

@@ -53,11 +53,23 @@ defmodule KafkaClient.Consumer.BatchesTest do
 
     test "records that repeat part of the one before keep their own", %{cluster: cluster} do
       :rand.seed(:exsss, 1)
-      header = fn -> {Enum.random(["a", "b"]), Enum.random([nil, "", "a", "1"])} end
+      # Those of one length differ in a single byte: the first, the middle one or the last.
+      texts =
+        for size <- [1, 7, 8, 16, 17] do
+          for at <- [0, div(size, 2), size - 1, size],
+              do: for(n <- 0..(size - 1), into: "", do: if(n == at, do: "b", else: "a"))
+        end
+
+      header = &{Enum.random(&1), Enum.random([nil, "" | &1])}
 
       records =
-        for _ <- 1..1000 do
-          headers = Enum.take(Stream.repeatedly(header), Enum.random(0..3))
+        for n <- 0..999 do
+          headers =
+            Enum.take(
+              Stream.repeatedly(fn -> header.(Enum.at(texts, div(n, 200))) end),
+              Enum.random(0..3)
+            )
+
           %{headers: headers, timestamp: Enum.random(0..2)}
         end
 

@@ -18,7 +18,7 @@ const SMALLEST_SHARE: usize = 128 * 1024;
 /// Enough to keep a reader busy while the next cut is made, and little enough to stay in cache.
 const MOST_AHEAD: usize = 1 << 20;
 
-/// The heaviest chunk has about 240 small records. Their terms take well under a millisecond to make,
+/// The heaviest chunk has about 320 small records. Their terms take well under a millisecond to make,
 /// and fit a core's own cache at both ends of a message.
 const CHUNK_WEIGHT: (usize, usize) = (128 * 1024, 512 * 1024);
 

@@ -10,8 +10,8 @@ use crate::{Offset, Pool};
 
 /// What a record and a header weigh beyond their bytes. Their terms take about as long to build as
 /// this many bytes take to copy.
-const RECORD_WEIGHT: usize = 2048;
-const HEADER_WEIGHT: usize = 512;
+const RECORD_WEIGHT: usize = 1536;
+const HEADER_WEIGHT: usize = 256;
 
 /// A length, attributes, two deltas, two nulls and a header count.
 const SMALLEST_RECORD: usize = 7;

@@ -51,17 +51,17 @@ struct Fields<'a, 'r> {
     env: Env<'a>,
     nil: Term<'a>,
     empty: Term<'a>,
-    /// All of them are terms of `env`.
+    /// Each raw term in this struct is one of `env`.
     made: Vec<ErlNifTerm>,
     /// A record mostly repeats the timestamp of the one before, and much of its headers.
     timestamp: (i64, Term<'a>),
-    headers: Vec<Header<'a, 'r>>,
+    headers: Vec<Header<'r>>,
+    pairs: Vec<ErlNifTerm>,
 }
 
-struct Header<'a, 'r> {
+struct Header<'r> {
     bytes: (&'r [u8], Option<&'r [u8]>),
-    key: Term<'a>,
-    pair: Term<'a>,
+    key: ErlNifTerm,
 }
 
 impl<'a, 'r> Fields<'a, 'r> {
@@ -73,6 +73,7 @@ impl<'a, 'r> Fields<'a, 'r> {
             made: Vec::with_capacity(records * FIELDS),
             timestamp: (0, 0.encode(env)),
             headers: Vec::new(),
+            pairs: Vec::new(),
         }
     }
 
@@ -100,35 +101,50 @@ impl<'a, 'r> Fields<'a, 'r> {
     fn headers(&mut self, record: Record<'r>) -> Term<'a> {
         let count = record.headers.len();
         for (index, bytes) in record.headers.enumerate() {
-            let key = match self.headers.get(index).filter(|last| last.bytes.0 == bytes.0) {
-                Some(last) if last.bytes.1 == bytes.1 => continue,
+            let key = match self.headers.get(index).filter(|last| same(last.bytes.0, bytes.0)) {
+                Some(last) if last.bytes.1.zip(bytes.1).is_some_and(|(a, b)| same(a, b)) => {
+                    continue;
+                }
                 Some(last) => last.key,
-                None => copy(self.env, bytes.0),
+                None => copy(self.env, bytes.0).as_c_arg(),
             };
             let value = bytes.1.map_or(self.nil, |value| copy(self.env, value));
-            let pair = self.pair(key, value);
-            match self.headers.get_mut(index) {
-                Some(last) => *last = Header { bytes, key, pair },
-                None => self.headers.push(Header { bytes, key, pair }),
+            let pair = self.pair([key, value.as_c_arg()]);
+            if index < self.headers.len() {
+                (self.headers[index], self.pairs[index]) = (Header { bytes, key }, pair);
+            } else {
+                self.headers.push(Header { bytes, key });
+                self.pairs.push(pair);
             }
         }
-        self.headers[..count].iter().rfold(self.empty, |list, it| list.list_prepend(it.pair))
+        self.list(&self.pairs[..count])
     }
 
     fn finish(mut self) -> Term<'a> {
         self.made.reverse();
-        let (env, count) = (self.env.as_c_arg(), self.made.len() as u32);
-        // SAFETY: `made` holds `count` terms of this environment, in which the list is made too.
-        unsafe { Term::new(self.env, enif_make_list_from_array(env, self.made.as_ptr(), count)) }
+        self.list(&self.made)
+    }
+
+    #[inline]
+    fn list(&self, items: &[ErlNifTerm]) -> Term<'a> {
+        let (env, count) = (self.env.as_c_arg(), items.len() as u32);
+        // SAFETY: `items` holds `count` terms of this environment, in which the list is made too.
+        unsafe { Term::new(self.env, enif_make_list_from_array(env, items.as_ptr(), count)) }
     }
 
     /// rustler's own tuple constructor allocates a `Vec` on each call.
     #[inline]
-    fn pair(&self, key: Term<'a>, value: Term<'a>) -> Term<'a> {
-        let (env, both) = (self.env.as_c_arg(), [key.as_c_arg(), value.as_c_arg()]);
+    fn pair(&self, both: [ErlNifTerm; 2]) -> ErlNifTerm {
         // SAFETY: the array holds two terms of this environment, in which the tuple is made too.
-        unsafe { Term::new(self.env, enif_make_tuple_from_array(env, both.as_ptr(), 2)) }
+        unsafe { enif_make_tuple_from_array(self.env.as_c_arg(), both.as_ptr(), 2) }
     }
+}
+
+/// Headers are mostly 8 to 16 bytes, and then a call to `memcmp` costs more than the comparison.
+#[inline]
+fn same(a: &[u8], b: &[u8]) -> bool {
+    let ends = |bytes: &[u8]| (bytes.first_chunk::<8>().copied(), bytes.last_chunk::<8>().copied());
+    a.len() == b.len() && ends(a) == ends(b) && (matches!(a.len(), 8..=16) || a == b)
 }
 
 #[inline]
