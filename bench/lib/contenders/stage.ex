@@ -10,7 +10,13 @@ defmodule Bench.Contenders.Stage do
 
   @spec handle_events([map], term, state) :: {:noreply, [], state} when state: {Sink.t(), ack}
   def handle_events([first | rest] = records, _from, {sink, ack} = state) do
-    report(rest, first.partition, first.offset, 1, sink)
+    {last, count} = {:lists.last(records), length(records)}
+
+    # A plain run is checked as a peer's batch is.
+    if last.partition == first.partition and last.offset == first.offset + count - 1,
+      do: Sink.consumed(sink, first.partition, first.offset, count),
+      else: report(rest, first.partition, first.offset, 1, sink)
+
     ack.(records)
     {:noreply, [], state}
   end

@@ -26,32 +26,41 @@ defmodule KafkaClient.Producer.FaultsTest do
   end
 
   test "a load that takes a second socket stays in order while either is cut", ctx do
-    topic = create_topic!(ctx.cluster, partitions: 6)
-    proxy = start_proxy!(ctx.cluster)
-    Proxy.delay(proxy, 5)
-    params = Map.put(@small_batches, "max.request.size", 500)
-    producer = start_producer!(Proxy.servers(proxy), params)
-    history = History.new()
-
-    burst = fn round ->
-      for n <- 1..500, do: send_noted(producer, history, numbered(topic, "#{round}-#{n}"))
-      write!(producer, for(n <- 0..5, do: %{topic: topic, partition: n, value: "#{round}/#{n}"}))
-    end
-
-    observer = Proxy.observe(proxy, :request, :produce)
-    burst.(0)
-    assert_receive {:frame, %{reader: first}}
-    assert_receive {:frame, %{reader: second}} when second != first
-    Proxy.unhook(proxy, observer)
+    %{proxy: proxy, producer: producer, topic: topic, history: history} = load = start_load(ctx)
+    assert [_first, _second] = sockets_of_burst(load, 0)
 
     for {direction, round} <- Enum.with_index([:response, :request, :response, :request], 1) do
       Proxy.cut_mid_frame(proxy, direction, :produce, times: 3)
-      burst.(round)
+      burst(load, round)
     end
 
     assert metric(producer, "record-retry-total") > 0
     Producer.stop(producer)
     assert_all_written(history, Java.read(ctx.cluster, topic), 2500)
+  end
+
+  test "a second socket that cannot be opened is done without, in silence", ctx do
+    %{proxy: proxy, producer: producer, topic: topic} = load = start_load(ctx)
+    write!(producer, [%{topic: topic, value: "opens the first"}])
+    Proxy.refuse(proxy)
+
+    log =
+      ExUnit.CaptureLog.capture_log(fn ->
+        assert [_first] = sockets_of_burst(load, 0)
+        Producer.stop(producer)
+      end)
+
+    refute log =~ hd(Proxy.servers(proxy))
+    assert_all_written(load.history, Java.read(ctx.cluster, topic), 500)
+  end
+
+  @tag :slow
+  test "a second socket that has idled is not trusted", ctx do
+    load = start_load(ctx)
+    assert [first, second] = sockets_of_burst(load, 0)
+    Process.sleep(10_500)
+    assert [^first, another] = sockets_of_burst(load, 1)
+    assert another != second
   end
 
   @tag cluster: [properties: %{"auto.create.topics.enable" => true}]
@@ -235,5 +244,39 @@ defmodule KafkaClient.Producer.FaultsTest do
   defp assert_all_written(history, log, count) do
     History.assert_clean(history, log)
     assert Enum.count(History.events(history), &match?({_, {:sent, _, {:ok, _, _}}}, &1)) == count
+  end
+
+  # Its requests are so small that a burst needs a second socket.
+  defp start_load(ctx) do
+    proxy = start_proxy!(ctx.cluster)
+    Proxy.delay(proxy, 5)
+    params = Map.put(@small_batches, "max.request.size", 500)
+
+    %{
+      topic: create_topic!(ctx.cluster, partitions: 6),
+      proxy: proxy,
+      producer: start_producer!(Proxy.servers(proxy), params),
+      history: History.new()
+    }
+  end
+
+  defp burst(%{producer: producer, topic: topic, history: history}, round) do
+    for n <- 1..500, do: send_noted(producer, history, numbered(topic, "#{round}-#{n}"))
+    write!(producer, for(n <- 0..5, do: %{topic: topic, partition: n, value: "#{round}/#{n}"}))
+  end
+
+  defp sockets_of_burst(%{proxy: proxy} = load, round) do
+    observer = Proxy.observe(proxy, :request, :produce)
+    burst(load, round)
+    Proxy.unhook(proxy, observer)
+    Enum.uniq(observed_sockets())
+  end
+
+  defp observed_sockets do
+    receive do
+      {:frame, %{reader: socket}} -> [socket | observed_sockets()]
+    after
+      0 -> []
+    end
   end
 end

@@ -14,7 +14,7 @@ use crate::socket::Socket;
 /// The last version without tagged fields.
 const VERSION: i16 = 11;
 const SOCKETS: usize = 4;
-const PARTITION_BYTES: i32 = 1 << 20;
+const PARTITION_BYTES: i32 = 2 << 20;
 
 pub fn run(server: &str, topic: &TopicName, partitions: &[i32]) -> Outcome<()> {
     for share in partitions.chunks(partitions.len().div_ceil(SOCKETS)) {

@@ -27,6 +27,8 @@ pub struct Budget {
     limit: usize,
     pool: Pool,
     starving_since: Option<Instant>,
+    /// Room had to be reclaimed, so reading far ahead would only be evicted again.
+    crowded: bool,
     share: usize,
 }
 
@@ -34,6 +36,8 @@ pub struct Budget {
 #[derive(Debug)]
 pub struct Allowance {
     limit: usize,
+    /// The limit for partitions that nobody waits for.
+    ahead_limit: usize,
     used: usize,
     /// What in-flight fetches may bring.
     reserved: usize,
@@ -49,7 +53,7 @@ pub struct Allowance {
 
 impl Budget {
     pub fn new(limit: usize, pool: Pool) -> Self {
-        Self { limit, pool, starving_since: None, share: SMALLEST_SHARE }
+        Self { limit, pool, starving_since: None, crowded: false, share: SMALLEST_SHARE }
     }
 
     pub fn limit(&self) -> usize {
@@ -102,6 +106,7 @@ impl Budget {
             self.starving_since = None;
             self.reclaim(partitions);
         }
+        self.crowded = overdue || (self.crowded && self.is_tight());
         let moving = |it: &&mut Partition| it.status.bytes > 0 || it.cutting.is_some();
         let active =
             partitions.iter().filter(|it| it.backlog() != Some(0) || it.buffered() > 0).count();
@@ -117,6 +122,7 @@ impl Budget {
             cut_cost,
             cutting: cuts * cut_cost,
             limit: self.limit,
+            ahead_limit: if self.crowded { self.limit / 3 } else { self.limit / 8 * 5 },
             used: self.pool.used().saturating_sub(self.exempt(partitions)),
             reserved,
             overdraft: overdue || !(expecting || partitions.iter().any(moving)),
@@ -164,12 +170,12 @@ impl Allowance {
 
     /// Whether a partition that nobody waits for may fetch.
     pub fn allows_reading_ahead(&mut self) -> bool {
-        self.grant(self.used < self.limit / 2, false)
+        self.grant(self.used + self.reserved < self.ahead_limit, false)
     }
 
     /// Reserves room for a response of up to `bytes`, and returns how much there is.
     pub fn reserve(&mut self, bytes: usize, hungry: bool) -> Option<usize> {
-        let ceiling = self.limit / 8 * if hungry { 6 } else { 5 };
+        let ceiling = if hungry { self.limit / 4 * 3 } else { self.ahead_limit };
         let room = ceiling.saturating_sub(self.used + self.reserved);
         let enough = room > 0 && room >= bytes.min(self.limit / 16);
         let bytes = bytes.min(room).max(1);

@@ -1,7 +1,7 @@
 //! A connection to one broker that is made when needed, and made again after a failure.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use kafka_core::cluster::{Address, NodeId};
@@ -21,10 +21,16 @@ struct Inner {
     cluster: Arc<Shared>,
     node: Option<NodeId>,
     pool: Pool,
-    optional: AtomicBool,
+    need: Need,
     state: Mutex<State>,
     /// Calls made since the last one that was answered.
     unanswered: AtomicUsize,
+}
+
+#[derive(PartialEq)]
+pub(super) enum Need {
+    Required,
+    Optional,
 }
 
 #[derive(Default)]
@@ -37,13 +43,13 @@ struct State {
 }
 
 impl Link {
-    pub(super) fn to_node(cluster: Arc<Shared>, node: NodeId, pool: Pool) -> Self {
+    pub(super) fn to_node(cluster: Arc<Shared>, node: NodeId, pool: Pool, need: Need) -> Self {
         let address = cluster.metadata().brokers.get(&node).cloned();
-        Self::new(cluster, Some(node), address, pool)
+        Self::new(cluster, Some(node), address, pool, need)
     }
 
     pub(super) fn to_seed(cluster: Arc<Shared>, address: Address) -> Self {
-        Self::new(cluster, None, Some(address), Pool::default())
+        Self::new(cluster, None, Some(address), Pool::default(), Need::Required)
     }
 
     fn new(
@@ -51,15 +57,10 @@ impl Link {
         node: Option<NodeId>,
         address: Option<Address>,
         pool: Pool,
+        need: Need,
     ) -> Self {
         let state = Mutex::new(State { address, ..State::default() });
-        let (optional, unanswered) = Default::default();
-        Self(Arc::new(Inner { cluster, node, pool, optional, state, unanswered }))
-    }
-
-    /// For a link that the client can do without, so that a failure to connect is no trouble.
-    pub fn set_optional(&self, optional: bool) {
-        self.0.optional.store(optional, Relaxed);
+        Self(Arc::new(Inner { cluster, node, pool, need, state, unanswered: AtomicUsize::new(0) }))
     }
 
     /// One try at a request, built for the version that the broker speaks.
@@ -164,7 +165,7 @@ impl Link {
                     .report(connected.log(Level::Info, format!("connected to {broker}")));
             }
             Ok(_) => cluster.reporter.report(connected),
-            Err(_) if self.0.optional.load(Relaxed) => {}
+            Err(_) if self.0.need == Need::Optional => {}
             Err(error) => {
                 let level = if error.is_refusal() { Level::Error } else { Level::Warning };
                 cluster

@@ -22,6 +22,7 @@ use tokio::sync::Notify;
 use tokio::time::sleep;
 
 pub use self::link::Link;
+use self::link::Need;
 pub use self::watch::{View, Watch};
 use crate::Reporter;
 use crate::security::Credentials;
@@ -129,7 +130,12 @@ impl Cluster {
     /// A link with a socket of its own. A broker serves one request of a socket at a time, so
     /// those that park or carry much data must not share one.
     pub fn own_link(&self, node: NodeId, pool: Pool) -> Link {
-        Link::to_node(self.shared.clone(), node, pool)
+        Link::to_node(self.shared.clone(), node, pool, Need::Required)
+    }
+
+    /// An own link that the client can do without, so that a failure to connect is no trouble.
+    pub fn optional_link(&self, node: NodeId) -> Link {
+        Link::to_node(self.shared.clone(), node, Pool::default(), Need::Optional)
     }
 
     /// Asks whichever broker answers first. It may reach several, so it must be safe to repeat.

@@ -58,15 +58,16 @@ impl Brokers {
     }
 
     /// Whether the socket is open. If not, this starts to open it.
-    pub fn connected(&mut self, socket: Socket) -> bool {
-        let now = Instant::now();
+    pub fn connected(&mut self, socket: Socket, now: Instant) -> bool {
         // A firewall may have forgotten it, while traffic kept the first socket alive.
         if socket.second && self.lines.get(&socket).is_some_and(|line| line.is_cold(now)) {
             self.lines.remove(&socket);
         }
         let line = self.lines.entry(socket).or_insert_with(|| {
-            let link = self.cluster.own_link(socket.node, Pool::default());
-            link.set_optional(socket.second);
+            let link = match socket.second {
+                true => self.cluster.optional_link(socket.node),
+                false => self.cluster.own_link(socket.node, Pool::default()),
+            };
             Line { link, connection: None, connecting: false, last_queued: None, wanted_at: now }
         });
         line.wanted_at = now;

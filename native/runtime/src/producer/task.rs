@@ -55,7 +55,8 @@ impl<R: Receipts> Task<R> {
         let (mut calls, mut id_requests) = (Tasks::default(), Tasks::default());
         let mut id_requested = false;
         loop {
-            let step = self.sender.poll(Instant::now(), |socket| self.brokers.connected(socket));
+            let now = Instant::now();
+            let step = self.sender.poll(now, |socket| self.brokers.connected(socket, now));
             step.flights.into_iter().for_each(|flight| self.brokers.send(flight));
             step.reports.into_iter().for_each(|report| self.cluster.reporter().report(report));
             step.outcomes.into_iter().for_each(&self.deliver);

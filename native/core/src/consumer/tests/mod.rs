@@ -90,7 +90,10 @@ fn disturb(world: &mut World, rng: &mut Rng) {
 #[test]
 fn blocked_partitions_neither_starve_a_ready_one_nor_break_the_budget() {
     for codec in [Compression::None, Compression::Snappy] {
-        let mut world = World::new(Rng::with_seed(1), logs(40, 30, 1000, codec), LIMITS, 4 * MIB);
+        let mut logs = logs(40, 30, 1000, codec);
+        // Long enough to show it if the others were evicted and fetched again without end.
+        (0..300).for_each(|_| logs.0[0].append(0, 64, 1000, codec));
+        let mut world = World::new(Rng::with_seed(1), logs, LIMITS, 4 * MIB);
         world.readers.iter_mut().skip(1).for_each(|reader| reader.blocked = true);
         let waited = world.finish();
         assert!(waited < Duration::from_secs(1), "{codec:?} waited {waited:?}");
@@ -107,20 +110,20 @@ fn readers_that_keep_up_never_wait_and_nothing_is_fetched_twice() {
 }
 
 #[test]
-fn a_short_backlog_of_large_records_keeps_both_quick_lanes_busy() {
+fn a_short_backlog_of_large_records_keeps_several_quick_lanes_busy() {
     let mut logs = logs(6, 0, 0, Compression::None);
     for log in &mut logs.0 {
         log.leader = 1;
         (0..8).for_each(|_| log.append(0, 1, 600_000, Compression::None));
     }
     let mut world = World::new(Rng::with_seed(1), logs, LIMITS, 64 * MIB);
-    let mut used_both = false;
+    let mut used_several = false;
     while world.finish_job(false) {
         let quick = |job: &&(Output, _)| matches!(&job.0, Output::Fetch(fetch) if fetch.lane != Lane::Parked);
         let placed = world.fetcher.partitions.values().all(|it| it.served.is_some());
-        used_both |= placed && world.jobs.iter().filter(quick).count() == 2;
+        used_several |= placed && world.jobs.iter().filter(quick).count() >= 2;
     }
-    assert!(used_both);
+    assert!(used_several);
 }
 
 #[test]
