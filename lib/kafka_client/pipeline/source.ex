@@ -176,12 +176,11 @@ defmodule KafkaClient.Pipeline.Source do
 
   defp taken(source, []), do: source
 
-  defp taken(source, [{feed, last} | _earlier]) do
+  defp taken(source, [{_feed, last} | _earlier]) do
     more? = source.demand > 0 and Feeds.pending?(source.feeds)
     # It arrives once these records have been sent, and starts the next turn.
     if more?, do: send(self(), {__MODULE__, :sent})
-    # While telemetry watches deliveries the poller works too, and waiting for both is slower.
-    turns? = more? and source.receiver != nil and :delivery not in feed.watched
+    turns? = more? and source.receiver != nil
     pace = if turns?, do: Pace.expect(source.pace, last), else: source.pace
     %{source | pace: pace, redelivery: Redelivery.watch(source.redelivery)}
   end

@@ -55,7 +55,7 @@ defmodule KafkaClient.Consumer.BatchesTest do
       :rand.seed(:exsss, 1)
       # Those of one length differ in a single byte: the first, the middle one or the last.
       texts =
-        for size <- [1, 7, 8, 16, 17] do
+        for size <- [1, 7, 8, 11, 16, 17] do
           for at <- [0, div(size, 2), size - 1, size],
               do: for(n <- 0..(size - 1), into: "", do: if(n == at, do: "b", else: "a"))
         end
@@ -63,7 +63,7 @@ defmodule KafkaClient.Consumer.BatchesTest do
       header = &{Enum.random(&1), Enum.random([nil, "" | &1])}
 
       records =
-        for n <- 0..999 do
+        for n <- 0..1199 do
           headers =
             Enum.take(
               Stream.repeatedly(fn -> header.(Enum.at(texts, div(n, 200))) end),

@@ -4,8 +4,13 @@
 //! Elixir makes the maps, which is about twice as fast as making them here, since its maps share
 //! one tuple of keys.
 
+use std::mem::MaybeUninit;
+use std::ops::RangeInclusive;
+
 use kafka_core::records::{Chunk, Record};
-use rustler::sys::{ErlNifTerm, enif_make_list_from_array, enif_make_tuple_from_array};
+use rustler::sys::{
+    ErlNifTerm, enif_make_list_from_array, enif_make_new_binary, enif_make_tuple_from_array,
+};
 use rustler::types::atom::nil;
 use rustler::{Binary, Encoder, Env, NewBinary, Term};
 
@@ -14,6 +19,9 @@ const LABEL_BYTES: usize = 16;
 
 /// Up to this size a binary lives on the process heap, and sharing it would only cost more.
 const LARGEST_ON_HEAP: usize = 64;
+
+/// Keys and headers are often of a size that two words cover, for less than a call to libc costs.
+const TWO_WORDS: RangeInclusive<usize> = 8..=16;
 
 /// Each key and value owns its bytes.
 pub fn copied<'a>(env: Env<'a>, chunk: &Chunk) -> Term<'a> {
@@ -140,14 +148,26 @@ impl<'a, 'r> Fields<'a, 'r> {
     }
 }
 
-/// Headers are mostly 8 to 16 bytes, and then a call to `memcmp` costs more than the comparison.
 #[inline]
 fn same(a: &[u8], b: &[u8]) -> bool {
     let ends = |bytes: &[u8]| (bytes.first_chunk::<8>().copied(), bytes.last_chunk::<8>().copied());
-    a.len() == b.len() && ends(a) == ends(b) && (matches!(a.len(), 8..=16) || a == b)
+    a.len() == b.len() && ends(a) == ends(b) && (TWO_WORDS.contains(&a.len()) || a == b)
 }
 
+/// rustler's `NewBinary` would cost one more call for each.
 #[inline]
 fn copy<'a>(env: Env<'a>, bytes: &[u8]) -> Term<'a> {
-    NewBinary::from_slice(env, bytes).into()
+    let (mut term, from, len) = (MaybeUninit::uninit(), bytes.as_ptr(), bytes.len());
+    // SAFETY: the VM sets the term and returns `len` new bytes for it, and each copy is within them.
+    unsafe {
+        let to = enif_make_new_binary(env.as_c_arg(), len, term.as_mut_ptr());
+        assert!(!to.is_null(), "no memory for a binary");
+        if TWO_WORDS.contains(&len) {
+            to.copy_from_nonoverlapping(from, 8);
+            to.add(len - 8).copy_from_nonoverlapping(from.add(len - 8), 8);
+        } else {
+            to.copy_from_nonoverlapping(from, len);
+        }
+        Term::new(env, term.assume_init())
+    }
 }
