@@ -16,6 +16,9 @@ defmodule KafkaClient.Consumer.Events do
   # only every so many milliseconds.
   @watch_interval 5
 
+  # A poller asks this many times first, so that at a low rate a new handler misses no record.
+  @poller_looks 8
+
   # Fewer events go through telemetry itself, which knows of a detach at once.
   @bulk 32
 
@@ -26,24 +29,39 @@ defmodule KafkaClient.Consumer.Events do
   @compile {:inline, meta: 1, stop: 3, emit: 3}
 
   @spec watched() :: watched
-  def watched, do: elem(attached(), 0)
+  def watched, do: elem(attached(1), 0)
+
+  @doc "As `watched/0`, for a poller."
+  @spec watched_closely() :: watched
+  def watched_closely, do: elem(attached(@poller_looks), 0)
+
+  @doc "Makes a reader ask again if its poller has seen something else."
+  @spec compare(watched) :: :ok
+  def compare(seen) do
+    if seen != watched(), do: Process.delete(__MODULE__)
+    :ok
+  end
 
   defp emitter(event, count) when count < @bulk, do: event
-  defp emitter(event, _count), do: Map.get(elem(attached(), 1), event, :unheard)
+  defp emitter(event, _count), do: Map.get(elem(attached(1), 1), event, :unheard)
 
-  defp attached do
+  defp attached(most_looks) do
     now = System.monotonic_time(:millisecond)
 
     case Process.get(__MODULE__) do
-      {asked_at, attached} when now - asked_at < @watch_interval ->
-        attached
+      {since, looks, attached} when now - since < @watch_interval ->
+        if looks < most_looks, do: look(since, looks + 1), else: attached
 
       _stale ->
-        emitters = Telemetry.emitters([:consumer])
-        attached = {Enum.flat_map(Map.keys(emitters), &kinds/1), emitters}
-        Process.put(__MODULE__, {now, attached})
-        attached
+        look(now, 1)
     end
+  end
+
+  defp look(since, looks) do
+    emitters = Telemetry.emitters([:consumer])
+    attached = {Enum.flat_map(Map.keys(emitters), &kinds/1), emitters}
+    Process.put(__MODULE__, {since, looks, attached})
+    attached
   end
 
   defp kinds(event) when event in [@left_engine, @queued], do: [:delivery]

@@ -7,7 +7,8 @@ defmodule KafkaClient.Consumer.Feed do
   # which hands the right back. So one process takes at a time, and order holds.
   #
   # While telemetry watches deliveries, the poller takes, and leaves the records with the port as
-  # parcels, which are still bytes. A feed's `held` lists those that it has been told of.
+  # parcels, which are still bytes. A feed's `held` lists those that it has been told of, in the
+  # port's order, so a reader must merge every feed of a port for as long as it reads that port.
 
   alias KafkaClient.Consumer.{Batch, Events, Poller, Topics}
   alias KafkaClient.Native
@@ -38,8 +39,10 @@ defmodule KafkaClient.Consumer.Feed do
 
   @doc "Takes in the poller's next feed for the same partition."
   @spec merge(t | nil, t) :: t
-  def merge(%{port: port} = old, %{port: port} = new), do: %{new | held: old.held ++ new.held}
-  def merge(_closed, new), do: new
+  def merge(old, new) do
+    Events.compare(new.watched)
+    if old && old.port == new.port, do: %{new | held: old.held ++ new.held}, else: new
+  end
 
   @doc "Whether `take/2` is worth calling. If not, the poller sends a feed when it is."
   @spec pending?(t) :: boolean
@@ -73,7 +76,7 @@ defmodule KafkaClient.Consumer.Feed do
     received_at = now()
     batch = Batch.prepend(%Batch{}, fields, count, feed, received_at)
 
-    if :delivery in Events.watched(),
+    if :delivery in Events.watched_closely(),
       do: Events.delivered(batch.records, count, {age, started, received_at})
 
     {batch, after_turn(feed, next)}
@@ -82,8 +85,10 @@ defmodule KafkaClient.Consumer.Feed do
   @doc "For the poller. Returns the feed to send to a reader, if any, and the one to keep."
   @spec pass(t) :: {t | nil, t}
   def pass(feed) do
+    feed = %{feed | watched: Events.watched_closely()}
+
     cond do
-      :delivery in Events.watched() -> take_parcel(feed, now())
+      :delivery in feed.watched -> take_parcel(feed, now())
       open?(feed) -> {feed, %{feed | ready?: false}}
       # A seek has closed it while it waited for its turn.
       true -> {nil, %{feed | ready?: false}}
@@ -138,7 +143,7 @@ defmodule KafkaClient.Consumer.Feed do
     {Batch.prepend(later, fields, count, feed, received_at), feed}
   end
 
-  # Only the parcel knows when it is empty: after a crash, `terminate/2` gets an outdated feed.
+  # Only the port knows when a parcel is empty: after a crash, `terminate/2` gets an outdated feed.
   defp unpack(%{held: [{left, received_at} | others]} = feed, most) when most > 0 do
     {next, count, _age, fields} = native_take(feed.port, :parcel, most, feed.binaries)
     held = if next == :wait, do: others, else: [{left - count, received_at} | others]

@@ -148,6 +148,28 @@ defmodule KafkaClient.Consumer.TelemetryTest do
       assert_receive {:event, _, @queue_start, _, %{offset: 1}}
     end
 
+    test "a handler that is attached just after one record has all events of the next", context do
+      %{cluster: cluster, servers: servers} = context
+      topic = create_topic!(cluster)
+      producer = Java.producer(cluster)
+      test = self()
+      options = [servers: servers, subscriptions: [topic], handler: &send(test, &1)]
+      start_supervised!({KafkaClient.Consumer, options})
+      events = for event <- [@queue_start, @queue_stop], do: [:kafka_client, :consumer | event]
+      on_exit(fn -> apply(:telemetry, :detach, [topic]) end)
+
+      for offset <- 1..39//2 do
+        Java.send_records(producer, topic, ["unwatched"])
+        assert_receive {:records, [%{value: "unwatched"}]}
+        forward = &KafkaClient.Test.Events.forward_event/4
+        :ok = apply(:telemetry, :attach_many, [topic, events, forward, test])
+        Java.send_records(producer, topic, ["watched"])
+        assert_receive {:event, _, @queue_start, _, %{offset: ^offset}}
+        assert_receive {:event, _, @queue_stop, _, %{offset: ^offset}}
+        :ok = apply(:telemetry, :detach, [topic])
+      end
+    end
+
     test "attaching and detaching under load loses and repeats nothing", context do
       topic = seeded_topic!(context.cluster, 40_000, partitions: 2)
       test = self()
