@@ -68,8 +68,8 @@ defmodule Bench.Contenders.Memory do
   defp announce(records, producer) do
     receive do
       {:done, count} = done ->
-        Records.delivered(records, count)
         send(producer, done)
+        Records.delivered(records, count)
         announce(records, producer)
     end
   end

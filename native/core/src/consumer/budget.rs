@@ -137,6 +137,13 @@ impl Budget {
         self.starving_since = allowance.starving.then_some(since);
     }
 
+    /// Copies these partitions' bytes out of their responses. Those of one response go together,
+    /// so that it is freed before much else is copied.
+    pub fn detach(&self, partitions: &mut [&mut Partition]) {
+        partitions.sort_by_key(|it| it.served);
+        partitions.iter_mut().for_each(|it| it.detach(&self.pool));
+    }
+
     /// The size of one batch that is too large for the budget to hold, and so does not count.
     fn exempt(&self, partitions: &[&mut Partition]) -> usize {
         let largest = partitions.iter().map(|it| it.buffered()).max().unwrap_or(0);
@@ -145,8 +152,8 @@ impl Budget {
 
     /// Frees half the budget: first by copying, which loses nothing, then by evicting.
     fn reclaim(&self, partitions: &mut [&mut Partition]) {
+        self.detach(partitions);
         partitions.sort_by_cached_key(|it| std::cmp::Reverse(it.buffered()));
-        partitions.iter_mut().for_each(|it| it.detach(&self.pool));
         let exempt = self.exempt(partitions);
         for partition in partitions.iter_mut().skip(usize::from(exempt > 0)) {
             if self.pool.used().saturating_sub(exempt) <= self.limit / 2 {

@@ -29,7 +29,14 @@ impl Parcels {
             Some((chunk, fetched_at)) if most < chunk.len() => {
                 Taken { chunk: Some((chunk.split_to(most), *fetched_at)), next: Next::More }
             }
-            _ => Taken { chunk: parcels.pop_front(), next: Next::Wait },
+            _ => {
+                let chunk = parcels.pop_front();
+                if parcels.is_empty() {
+                    // A trickle to a stalled reader may have left room for a thousand.
+                    parcels.shrink_to(8);
+                }
+                Taken { chunk, next: Next::Wait }
+            }
         }
     }
 }

@@ -259,6 +259,8 @@ impl Partition {
             self.fetched.iter_mut().for_each(|(reader, _)| reader.detach(pool));
             // The lock is given up between chunks, for a scheduler's sake.
             (0..).take_while(|&index| self.queue.lock().detach(index, pool)).for_each(drop);
+            // The copies are new memory, and the responses have become spare.
+            pool.trim();
         }
     }
 }

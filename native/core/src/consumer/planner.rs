@@ -137,8 +137,7 @@ impl Fetcher {
     /// How much to ask of this broker in one fetch of a backlog.
     fn response_bytes(&self, node: NodeId) -> usize {
         let round_trip = self.round_trips.get(&node).map_or(0, |it| it.as_micros() as usize);
-        let affordable = self.budget.limit() / 4 / usize::from(QUICK_LANES);
-        (round_trip * BYTES_PER_MICROSECOND).min(affordable).max(RESPONSE_BYTES)
+        (round_trip * BYTES_PER_MICROSECOND).min(self.budget.limit() / 8).max(RESPONSE_BYTES)
     }
 
     fn plan_fetches(&mut self, allowance: &mut Allowance, now: Instant) {

@@ -37,16 +37,11 @@ impl Fetcher {
     }
 
     fn free_memory(&mut self, now: Instant) {
-        let pool = self.budget.pool();
         let lingers = |time: Option<Instant>| time.is_none_or(|time| time + INTERVAL <= now);
-        self.idle = true;
-        for partition in self.partitions.values_mut() {
-            if lingers(partition.served) {
-                partition.detach(pool);
-            } else {
-                self.idle = false;
-            }
-        }
+        self.idle = self.partitions.values().all(|it| lingers(it.served));
+        let lingering = self.partitions.values_mut().filter(|it| it.attached && lingers(it.served));
+        self.budget.detach(&mut Vec::from_iter(lingering));
+        let pool = self.budget.pool();
         if self.idle { pool.release_spare() } else { pool.sweep() }
     }
 

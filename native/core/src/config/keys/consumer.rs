@@ -24,7 +24,7 @@ pub const KEYS: &[Key] = &[
         "The most to ask for one partition at once. A nearby broker is asked for 2 MiB at most; \
          Java's default is 1 MiB. A larger batch still arrives."),
     honoured("max.poll.records", Integer(1, INT_MAX), "500",
-        "The most records that are handed to the VM at once. The engine itself stops at 340."),
+        "The most records that are handed to the VM at once. The engine itself stops at 339."),
     honoured("check.crcs", Boolean, "true", "Whether to verify each batch's checksum."),
     honoured("client.rack", Name, "",
         "Lets brokers direct the consumer to a replica in this rack."),

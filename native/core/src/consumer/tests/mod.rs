@@ -110,20 +110,20 @@ fn readers_that_keep_up_never_wait_and_nothing_is_fetched_twice() {
 }
 
 #[test]
-fn a_short_backlog_of_large_records_keeps_several_quick_lanes_busy() {
-    let mut logs = logs(6, 0, 0, Compression::None);
+fn a_short_backlog_of_large_records_keeps_all_quick_lanes_busy() {
+    let mut logs = logs(12, 0, 0, Compression::None);
     for log in &mut logs.0 {
         log.leader = 1;
         (0..8).for_each(|_| log.append(0, 1, 600_000, Compression::None));
     }
     let mut world = World::new(Rng::with_seed(1), logs, LIMITS, 64 * MIB);
-    let mut used_several = false;
+    let mut used_all = false;
     while world.finish_job(false) {
         let quick = |job: &&(Output, _)| matches!(&job.0, Output::Fetch(fetch) if fetch.lane != Lane::Parked);
         let placed = world.fetcher.partitions.values().all(|it| it.served.is_some());
-        used_several |= placed && world.jobs.iter().filter(quick).count() >= 2;
+        used_all |= placed && world.jobs.iter().filter(quick).count() == 3;
     }
-    assert!(used_several);
+    assert!(used_all);
 }
 
 #[test]
