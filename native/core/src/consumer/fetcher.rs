@@ -45,6 +45,7 @@ pub struct Fetcher {
     pub(super) ids: JobId,
     pub(super) outputs: VecDeque<Output>,
     pub(super) next_upkeep: Instant,
+    pub(super) next_sweep: Instant,
     /// No records have come since before the last upkeep.
     pub(super) idle: bool,
     /// Some record was unacked at the last upkeep.
@@ -76,6 +77,7 @@ impl Fetcher {
             ids: JobId::default(),
             outputs: VecDeque::new(),
             next_upkeep: now,
+            next_sweep: now,
             idle: false,
             awaits_acks: false,
             announcements: VecDeque::new(),

@@ -1,4 +1,4 @@
-//! The checks that the fetcher makes once a second.
+//! The checks that the fetcher makes by the clock.
 
 use std::time::{Duration, Instant};
 
@@ -7,17 +7,27 @@ use crate::{Level, Report};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
+/// A buffer that is needed less often than this costs next to nothing to get anew.
+const SWEEP_INTERVAL: Duration = Duration::from_millis(200);
+
 /// How much longer an idle consumer waits for a parked fetch to wake it anyway.
 const MOST_SLACK: Duration = Duration::from_secs(2);
 
 impl Fetcher {
     pub(super) fn upkeep_deadline(&self) -> Instant {
+        if !self.idle {
+            return self.next_upkeep.min(self.next_sweep);
+        }
         let slack = self.config.idle_fetch_wait.min(MOST_SLACK);
         // A stuck ack must be reported on time, before a pipeline delivers its record again.
-        self.next_upkeep + if self.idle && !self.awaits_acks { slack } else { Duration::ZERO }
+        self.next_upkeep + if self.awaits_acks { Duration::ZERO } else { slack }
     }
 
     pub(super) fn upkeep(&mut self, now: Instant) {
+        if now >= self.next_sweep {
+            self.next_sweep = now + SWEEP_INTERVAL;
+            self.pool().sweep();
+        }
         if now < self.next_upkeep {
             return;
         }
@@ -41,8 +51,9 @@ impl Fetcher {
         self.idle = self.partitions.values().all(|it| lingers(it.served));
         let lingering = self.partitions.values_mut().filter(|it| it.attached && lingers(it.served));
         self.budget.detach(&mut Vec::from_iter(lingering));
-        let pool = self.budget.pool();
-        if self.idle { pool.release_spare() } else { pool.sweep() }
+        if self.idle {
+            self.pool().release_spare();
+        }
     }
 
     fn report_stuck_acks(&mut self, now: Instant) {
