@@ -15,6 +15,9 @@ use crate::{Backoff, Offset, Pool, Position, Reason, Retry, TopicId};
 /// A guess, until a partition has brought records.
 const TYPICAL_RECORD_BYTES: usize = 1024;
 
+/// The part of a smaller batch that is cut off is little, beside the rest of a response.
+const LARGE_BATCH: usize = 128 * 1024;
+
 /// Where the next fetch starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cursor {
@@ -70,6 +73,7 @@ pub struct Partition {
     pub served: Option<Instant>,
     /// The bytes for each offset in its last fetch, to judge how much the next will bring.
     pub record_bytes: usize,
+    pub largest_batch: usize,
 
     pub topic_id: Option<TopicId>,
     pub leader: Option<Leader>,
@@ -106,6 +110,7 @@ impl Partition {
             retry: Retry::default(),
             served: None,
             record_bytes: TYPICAL_RECORD_BYTES,
+            largest_batch: 0,
             topic_id: None,
             leader: None,
             replica: None,
@@ -192,6 +197,17 @@ impl Partition {
     /// How many offsets we have yet to fetch, if that is known.
     pub fn backlog(&self) -> Option<usize> {
         Some(self.end?.saturating_sub(self.position()?.offset).max(0) as usize)
+    }
+
+    /// How much of its `share` to ask for. A broker also sends the start of the batch that does not
+    /// fit, which is of no use, so this is a whole number of the last batches and a little more.
+    pub fn fetch_size(&self, share: usize) -> usize {
+        match self.largest_batch {
+            batch @ LARGE_BATCH.. if batch <= share => {
+                share.min(share / batch * batch + batch / 32)
+            }
+            _ => share,
+        }
     }
 
     /// Whether a request may name this partition now.

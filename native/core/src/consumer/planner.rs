@@ -249,7 +249,7 @@ impl Fetcher {
                 topic_id: partition.topic_id,
                 offset: partition.position()?.offset,
                 leader_epoch: partition.leader?.epoch,
-                max_bytes: share as i32,
+                max_bytes: partition.fetch_size(share) as i32,
             };
             Some((name, wanted))
         });
@@ -280,7 +280,9 @@ impl Candidate {
             hungry: partition.is_hungry(),
             served: partition.served,
             unplaced: partition.end.is_none(),
-            expected: records.saturating_mul(partition.record_bytes).min(share),
+            expected: records
+                .saturating_mul(partition.record_bytes)
+                .min(partition.fetch_size(share)),
         }
     }
 }

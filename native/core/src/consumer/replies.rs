@@ -195,6 +195,7 @@ impl Fetcher {
         let reader = Reader::new(name, records, position, aborted.collect(), options);
         let offsets = reader.end().offset.saturating_sub(position.offset).max(1);
         partition.record_bytes = (reader.bytes() / offsets as usize).max(1);
+        partition.largest_batch = reader.largest_batch();
         partition.cursor = Cursor::At(reader.end());
         partition.fetched.push_back((reader, now));
         partition.served = Some(now);

@@ -41,6 +41,7 @@ pub struct Reader {
     attached: bool,
     position: Position,
     end: Position,
+    largest_batch: usize,
 }
 
 impl Reader {
@@ -55,7 +56,7 @@ impl Reader {
         if !options.read_committed {
             aborted.clear();
         }
-        let (whole, end, fault) = survey(&data, from);
+        let Survey { whole, largest_batch, end, fault } = survey(&data, from);
         Self {
             failure: fault.map(|fault| Error::from(fault).at(&partition, Some(end.offset))),
             partition,
@@ -66,6 +67,7 @@ impl Reader {
             attached: true,
             position: from,
             end,
+            largest_batch,
         }
     }
 
@@ -73,6 +75,11 @@ impl Reader {
     /// only safe place.
     pub fn end(&self) -> Position {
         self.end
+    }
+
+    /// The size of the largest batch, as fetched.
+    pub fn largest_batch(&self) -> usize {
+        self.largest_batch
     }
 
     /// The end of the last chunk returned.
@@ -176,18 +183,28 @@ impl Reader {
     }
 }
 
-/// Walks the headers. Returns the length of the usable batches, the position after them, and what
-/// is wrong with the next, if that is an error.
-fn survey(data: &[u8], from: Position) -> (usize, Position, Option<Fault>) {
+/// What the batch headers say.
+struct Survey {
+    /// The length of the usable batches.
+    whole: usize,
+    largest_batch: usize,
+    /// The position after them.
+    end: Position,
+    /// What is wrong with the next, if that is an error.
+    fault: Option<Fault>,
+}
+
+fn survey(data: &[u8], from: Position) -> Survey {
     // The index holds places as 32 bits, as the protocol does lengths.
     let data = &data[..data.len().min(i32::MAX as usize)];
-    let (mut whole, mut end, mut previous) = (0, from, -1);
+    let (mut whole, mut largest_batch, mut end, mut previous) = (0, 0, from, -1);
     let fault = loop {
         match Batch::first(&data[whole..]) {
             // No checksum covers a base offset, and passing over the batch could lose its records.
             Ok(batch) if batch.base_offset <= previous => break Some(Fault::Offsets),
             Ok(batch) => {
                 whole += batch.bytes.len();
+                largest_batch = largest_batch.max(batch.bytes.len());
                 previous = batch.last_offset;
                 if previous >= end.offset {
                     end = batch.end();
@@ -197,7 +214,7 @@ fn survey(data: &[u8], from: Position) -> (usize, Position, Option<Fault>) {
             Err(fault) => break Some(fault),
         }
     };
-    (whole, end, fault)
+    Survey { whole, largest_batch, end, fault }
 }
 
 // Written by hand to keep users' data out of logs.

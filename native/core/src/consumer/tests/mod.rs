@@ -114,7 +114,7 @@ fn a_short_backlog_of_large_records_keeps_all_quick_lanes_busy() {
     let mut logs = logs(12, 0, 0, Compression::None);
     for log in &mut logs.0 {
         log.leader = 1;
-        (0..8).for_each(|_| log.append(0, 1, 600_000, Compression::None));
+        (0..8).for_each(|_| log.append(0, 1, 1_000_000, Compression::None));
     }
     let mut world = World::new(Rng::with_seed(1), logs, LIMITS, 64 * MIB);
     let mut used_all = false;
@@ -124,6 +124,26 @@ fn a_short_backlog_of_large_records_keeps_all_quick_lanes_busy() {
         used_all |= placed && world.jobs.iter().filter(quick).count() == 3;
     }
     assert!(used_all);
+}
+
+#[test]
+fn large_batches_are_asked_for_whole() {
+    let mut logs = logs(10, 0, 0, Compression::None);
+    for log in &mut logs.0 {
+        log.leader = 1;
+        (0..12).for_each(|_| log.append(0, 1, 1_000_000, Compression::None));
+    }
+    let mut world = World::new(Rng::with_seed(1), logs, LIMITS, 64 * MIB);
+    let mut asked = Vec::new();
+    while world.finish_job(false) {
+        for (job, _) in &world.jobs {
+            let Output::Fetch(fetch) = job else { continue };
+            let later = fetch.partitions.iter().filter(|(_, it)| (1..12).contains(&it.offset));
+            asked.extend(later.map(|(_, it)| it.max_bytes));
+        }
+    }
+    assert!(!asked.is_empty());
+    assert!(asked.iter().all(|bytes| (1..50_000).contains(&(bytes % 1_000_000))), "{asked:?}");
 }
 
 #[test]
