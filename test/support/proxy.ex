@@ -173,10 +173,15 @@ defmodule KafkaClient.Test.Proxy do
 
   def handle_call({:accepted, id, socket}, {pid, _tag}, state) do
     route = state.routes[id]
-    if route.socket == socket, do: accept(state, id)
 
-    {:reply, :ok,
-     put_in(state.connections[pid], %{broker: id, silent?: route.mode == :blackhole})}
+    # One that came in just before a refusal would otherwise escape the cut that follows.
+    if route.socket == socket do
+      accept(state, id)
+      connection = %{broker: id, silent?: route.mode == :blackhole}
+      {:reply, :ok, put_in(state.connections[pid], connection)}
+    else
+      {:reply, :refused, state}
+    end
   end
 
   def handle_call({:forward, connection, direction, api}, from, state) do
