@@ -15,7 +15,6 @@ defmodule Bench.Contenders.Memory do
   @typep stage :: %{records: Records.t(), turn: pos_integer, demand: integer, out: integer}
 
   @heap [min_heap_size: 46_000, min_bin_vheap_size: 1_000_000]
-  @turn_records %{records: 128, batches: 500, gen_stage: 500}
   @turn_bytes 128 * 1024
 
   @impl true
@@ -50,11 +49,12 @@ defmodule Bench.Contenders.Memory do
   @spec handle_info({:done, pos_integer}, stage) :: {:noreply, [map], stage}
   def handle_info({:done, count}, stage), do: emit(%{stage | out: stage.out - count})
 
-  defp turn(mode, data) do
-    # Records with headers are twice the size, and so many would outgrow the receiver's heap.
-    most = if data.headers > 0, do: 250, else: 500
-    Enum.min([@turn_records[mode], most, ceil(@turn_bytes / data.size)])
-  end
+  defp turn(mode, data), do: min(most_records(mode, data.headers), ceil(@turn_bytes / data.size))
+
+  defp most_records(:records, _headers), do: 128
+  defp most_records(_in_bulk, 0), do: 500
+  # Records with headers are twice the size, and so many would outgrow the receiver's heap.
+  defp most_records(_in_bulk, _headers), do: 250
 
   defp emit(%{out: 0, demand: demand, turn: turn} = stage) when demand >= turn do
     :erlang.garbage_collect(self(), type: :minor)

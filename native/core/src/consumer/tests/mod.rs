@@ -27,6 +27,16 @@ fn logs(partitions: usize, batches: usize, value_bytes: usize, codec: Compressio
     Logs((0..partitions).map(log).collect())
 }
 
+/// One broker leads every partition, and each record is a batch.
+fn megabyte_records(partitions: usize, records: usize) -> World {
+    let mut logs = logs(partitions, 0, 0, Compression::None);
+    for log in &mut logs.0 {
+        log.leader = 1;
+        (0..records).for_each(|_| log.append(0, 1, 1_000_000, Compression::None));
+    }
+    World::new(Rng::with_seed(1), logs, LIMITS, 64 * MIB)
+}
+
 #[test]
 fn each_record_arrives_once_and_in_order_whatever_happens() {
     for seed in 0..60 {
@@ -111,12 +121,7 @@ fn readers_that_keep_up_never_wait_and_nothing_is_fetched_twice() {
 
 #[test]
 fn a_short_backlog_of_large_records_keeps_all_quick_lanes_busy() {
-    let mut logs = logs(12, 0, 0, Compression::None);
-    for log in &mut logs.0 {
-        log.leader = 1;
-        (0..8).for_each(|_| log.append(0, 1, 1_000_000, Compression::None));
-    }
-    let mut world = World::new(Rng::with_seed(1), logs, LIMITS, 64 * MIB);
+    let mut world = megabyte_records(12, 8);
     let mut used_all = false;
     while world.finish_job(false) {
         let quick = |job: &&(Output, _)| matches!(&job.0, Output::Fetch(fetch) if fetch.lane != Lane::Parked);
@@ -128,12 +133,7 @@ fn a_short_backlog_of_large_records_keeps_all_quick_lanes_busy() {
 
 #[test]
 fn large_batches_are_asked_for_whole() {
-    let mut logs = logs(10, 0, 0, Compression::None);
-    for log in &mut logs.0 {
-        log.leader = 1;
-        (0..12).for_each(|_| log.append(0, 1, 1_000_000, Compression::None));
-    }
-    let mut world = World::new(Rng::with_seed(1), logs, LIMITS, 64 * MIB);
+    let mut world = megabyte_records(10, 12);
     let mut asked = Vec::new();
     while world.finish_job(false) {
         for (job, _) in &world.jobs {
